@@ -4,10 +4,6 @@ A processor with VNNI runs these at twice the speed of bfloat16. They only steer
 model, whose scales are fixed, judges its examples. They take and give channels-last bfloat16.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
 import numpy as np
 import torch
 from numba import njit
@@ -15,13 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from hasi.attacks.shortcut import Layer, differentiable
 from hasi.model import ops
 from hasi.model.arithmetic import WEIGHT_LIMIT
 
 FEWEST_CHANNELS = 16  # spares the first layer's outputs, where a step of one pixel level must count
-
-Layer = Callable[[Tensor], Tensor]
-Backward = Callable[[Tensor, torch.Size], Tensor]  # from the output's gradient and the input's shape
 
 
 def layer(op: ops.Op) -> Layer | None:
@@ -30,7 +24,7 @@ def layer(op: ops.Op) -> Layer | None:
         case ops.Linear(weight, bias) if min(weight.shape) > 1:
             matrix = torch.from_numpy(weight)
             forward, backward = _Matrix(matrix, torch.from_numpy(bias)), _Matrix(matrix.T, 0)
-            return partial(_Differentiable.apply, forward, lambda gradient, _: backward(gradient))
+            return differentiable(forward, lambda gradient, _: backward(gradient))
         case ops.Conv(weight, bias, ops.Window(kernel, stride, (1, 1), pads), 1):
             if pads[:2] == pads[2:] and pads[0] < kernel[0] and pads[1] < kernel[1]:
                 return _convolution(torch.from_numpy(weight), torch.from_numpy(bias), stride, pads[:2])
@@ -43,21 +37,10 @@ def _convolution(weight: Tensor, bias: Tensor, stride: tuple[int, int], pads: tu
 
     forward = _Filters(weight, bias, stride, pads) if weight.shape[1] >= FEWEST_CHANNELS else in_float
     if stride != (1, 1):
-        return partial(_Differentiable.apply, forward, _StridedGradient(weight, stride, pads))
+        return differentiable(forward, _StridedGradient(weight, stride, pads))
     spare = weight.shape[2] - 1 - pads[0], weight.shape[3] - 1 - pads[1]
     backward = _Filters(weight.transpose(0, 1).flip(2, 3), None, stride, spare)
-    return partial(_Differentiable.apply, forward, lambda gradient, _: backward(gradient))
-
-
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, forward: Layer, backward: Backward, x: Tensor) -> Tensor:
-        context.rule, context.shape = backward, x.shape
-        return forward(x)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
-        return None, None, context.rule(gradient, context.shape)
+    return differentiable(forward, lambda gradient, _: backward(gradient))
 
 
 def _rounded(values: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,8 +6,9 @@ from copy import copy
 import torch
 from torch import Tensor
 
-from hasi.attacks import int8
+from hasi.attacks import int8, winograd
 from hasi.attacks.settings import PRECISIONS
+from hasi.attacks.shortcut import Layer
 from hasi.data.preprocess import Preprocessing
 from hasi.errors import InputError
 from hasi.model.arithmetic import WEIGHT_LIMIT
@@ -19,7 +20,7 @@ from hasi.model.simplify import fold_batch_norm, pool_before_activation, up_to_l
 
 
 class _Executor(FloatExecutor):
-    shortcuts: Mapping[str, int8.Layer | None] = {}  # by node
+    shortcuts: Mapping[str, Layer | None] = {}  # by node
 
     def _apply(self, node: Node, inputs: list[Tensor]) -> Tensor:
         shortcut = self.shortcuts.get(node.name)
@@ -48,6 +49,10 @@ class Network:
         }
         if precision == "int8":
             self._executor.shortcuts = {node.name: int8.layer(node.op) for node in graph.nodes}
+        elif precision == "float32" and device == "cpu":
+            self._executor.shortcuts = {
+                node.name: winograd.layer(node.op, graph.shapes[node.name]) for node in graph.nodes
+            }
         self._peaks: dict[str, Tensor] = {}
 
     def _converted(self, tensor: Tensor) -> Tensor:

@@ -8,21 +8,10 @@ from hasi.data.preprocess import Preprocessing
 from hasi.model import ops
 from hasi.model.floating import FloatExecutor
 from hasi.model.matmul import has_exact_int8_kernel
+from tests.attacks.layers import conv, worst_error
 from tests.float_graphs import chain, pictures
 
 pytestmark = pytest.mark.skipif(not has_exact_int8_kernel(), reason="the processor has no VNNI")
-
-
-def conv(filters, channels, kernel, stride=(1, 1), pads=(0, 0), dilation=(1, 1)):
-    rng = np.random.default_rng(0)
-    weight = rng.normal(0, (channels * np.prod(kernel)) ** -0.5, (filters, channels, *kernel))
-    window = ops.Window(kernel, stride, dilation, pads * 2)
-    return ops.Conv(np.float32(weight), np.float32(rng.normal(0, 0.3, filters)), window)
-
-
-def worst_error(exact, rounded):
-    assert exact.shape == rounded.shape
-    return ((exact - rounded).flatten(1).norm(dim=1) / exact.flatten(1).norm(dim=1)).max()
 
 
 @pytest.mark.parametrize(
