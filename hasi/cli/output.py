@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from rich import box
@@ -19,6 +20,7 @@ from hasi.report.text import printable
 
 FINDING = 1
 INCONCLUSIVE = 3
+LOG_SECONDS = 60
 VERDICT_STYLES = {
     "benign": "bold green",
     "clean": "bold green",
@@ -102,16 +104,32 @@ def spinner(text: str) -> Iterator[None]:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """Shows on standard error, and only on a terminal. A stage's name may hold the user's text."""
+    """Shows on standard error. A stage's name may hold the user's text."""
     from rich import progress
 
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield _progress_lines()
+        return
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         *progress.Progress.get_default_columns()[1:],
     )
-    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("", total=None)
         yield lambda stage, done, total: bar.update(
             task, description=printable(stage), completed=done, total=total
         )
+
+
+def _progress_lines() -> Progress:
+    """For a log: a line now and then, and none from a short job."""
+    last = monotonic()
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal last
+        if (now := monotonic()) - last >= LOG_SECONDS:
+            last = now
+            print(f"{printable(stage)} ({done}/{total})", file=sys.stderr)
+
+    return report
