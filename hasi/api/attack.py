@@ -19,6 +19,7 @@ from hasi.attacks.minimal import Minimal
 from hasi.attacks.network import Network
 from hasi.attacks.norms import LEVEL, ChangedPixels, ElasticNet, LargestChange
 from hasi.attacks.search import Example, Strategy, search
+from hasi.attacks.sets import check_benign
 from hasi.attacks.settings import Attack
 from hasi.data.dataset import ImageSet, Sample
 from hasi.data.preprocess import Pixels
@@ -57,15 +58,16 @@ def attack(
     if batch < 1 or (count is not None and count < 1):
         raise InputError("--count and --batch must be at least 1")
     check_folder(folder := Path(folder))
+    check_benign(images)
     device = usable_device(device)
     deployment, fitted = deploy(model, Hardware(), profile)
     shuffled = images.select(np.random.default_rng(0).permutation(len(images)))
     network = Network(model.graph, deployment.preprocessing, device, precision)
     attacker = _Attacker(settings, network, SoftwareBackend(deployment, seed), fitted, shuffled)
     detector = repr(fitted.detector("hasi+")) if settings.name == "eot" else None
-    record = open_folder(folder, Record(model.graph.name, fitted.fingerprint, settings, detector))
-    chosen, seen = shuffled.samples[:count], {attempt.digest for attempt in record.attempts}
-    passed = 0
+    record = open_folder(folder, Record(model.graph.name, fitted.fingerprint, settings, precision, detector))
+    seen = {one.digest for one in record.attempts if not one.example or (folder / one.example.file).exists()}
+    chosen, passed = shuffled.samples[:count], 0
 
     def pending() -> Iterator[_Source]:
         nonlocal passed
@@ -88,7 +90,8 @@ def attack(
             network, deployed, strategy, pixels, targets, settings.confidence, settings.iterations, report
         )
         attempts = tuple(_saved(*pair, folder) for pair in zip(sources, found, strict=True))
-        record = replace(record, attempts=record.attempts + attempts)
+        latest = {attempt.digest: attempt for attempt in record.attempts + attempts}
+        record = replace(record, attempts=tuple(latest.values()))
         save_record(record, folder)
     return record
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from hasi.api.deploy import deploy_uncalibrated
 from hasi.api.models import Model
+from hasi.attacks.folder import digest
+from hasi.attacks.sets import check_benign
 from hasi.data.dataset import ImageSet
 from hasi.detect.calibration import BenignSet, allowed_false_positives
 from hasi.detect.fitting import fit_methods
@@ -40,13 +42,16 @@ def calibrate(
 ) -> Calibration:
     """`fpr` bounds the expected false-positive rate on new images like these. Labels are not used.
 
-    Without `methods`, all are fitted.
+    Without `methods`, all are fitted. Copies of an image count once.
     """
     allowed_false_positives(len(images), fpr)
     if unknown := [name for name in methods if name not in METHODS]:
         raise InputError(f"unknown method {unknown[0]!r}: name {', '.join(METHODS)}")
     if len(model.labels) < 2:
         raise InputError(f"{model.graph.name} has one output, and the detector needs a score for each class")
+    check_benign(images)
+    images = _distinct(images, progress)
+    allowed_false_positives(len(images), fpr)
     float_classes: list[int] = []
     # Each filter's rate has the same distribution on every design, so one profile serves them all.
     deployment, ranges = deploy_uncalibrated(model, Hardware(), images, progress, float_classes.append)
@@ -69,3 +74,11 @@ def calibrate(
         ranges=ranges,
         int8_agreement=float(np.equal(float_classes, [logits.argmax() for logits in benign.dense]).mean()),
     )
+
+
+def _distinct(images: ImageSet, progress: Progress) -> ImageSet:
+    first: dict[str, int] = {}
+    for index, sample in enumerate(images):
+        progress("Looking for copies", index, len(images))
+        first.setdefault(digest(sample.read()), index)
+    return images.select(first.values())

@@ -11,9 +11,9 @@ from hasi.api.models import Model
 from hasi.api.overhead import Overhead
 from hasi.attacks import evaluation as figures
 from hasi.attacks.evaluation import AttackResult, Curves, Histogram, Judged, MethodResult
-from hasi.attacks.folder import RECORD, Record, digest, load_record
+from hasi.attacks.folder import Record, digest, load_record
+from hasi.attacks.sets import check_benign, example_sets
 from hasi.data.dataset import ImageSet, Sample, load_images
-from hasi.data.images import SUFFIXES
 from hasi.detect.profile import Profile
 from hasi.detect.stochastic import MAX_DISTANCE, HasiDetector, NoiseSchedule, StoppingRule
 from hasi.detect.trials import Trial, Trials
@@ -60,7 +60,7 @@ class Evaluation:
 def evaluate(
     model: Model,
     benign: ImageSet,
-    adversarial: Sequence[str | Path],
+    adversarial: str | Path | Sequence[str | Path],
     *,
     methods: Sequence[str] = (),
     matched_fpr: float = 0.06,
@@ -74,12 +74,15 @@ def evaluate(
 ) -> Evaluation:
     """Without `methods`, all in the profile. `cache` is a folder of results, for a later run to go on from.
 
-    Each of `adversarial` is a folder from `attack`, a folder of those, or any other DATA. There, an image
+    Each of `adversarial` is a folder from `attack`, any other DATA, or a folder of sets. In DATA, an image
     that is given its label is left out as a failed attack, and images of one name count as of one source.
     """
     if not 0 <= matched_fpr < 1 or tries < 1:
         raise InputError("--matched-fpr must be at least 0 and below 1, and --tries at least 1")
-    sets, labels = [_open(folder) for path in adversarial for folder in _runs(Path(path))], benign.labels
+    paths = map(Path, [adversarial] if isinstance(adversarial, str | Path) else adversarial)
+    sets = [_open(folder) for path in paths for folder in example_sets(path, len(model.labels))]
+    check_benign(benign, (ImageSet(str(each.path), each.samples) for each in sets if each.samples))
+    labels = benign.labels
     deployment, fitted = deploy(model, hardware or Hardware(), profile)
     detectors = {name: fitted.detector(name) for name in methods or fitted.detectors or ["hasi+"]}
     fixed = {f"rate {rate}": _one_pass_at(rate) for rate in FIXED_RATES if histograms}
@@ -116,7 +119,9 @@ def evaluate(
             figures.detected(attacked, matched),
             figures.roc(ordinary, attacked),
         )
-    attacks = tuple(each.result(examples, results) for each, examples in zip(sets, found, strict=True))
+    attacks = tuple(
+        each.result(examples, results, fitted) for each, examples in zip(sets, found, strict=True)
+    )
     noises = {name: name for name in fixed} | ({"adaptive": "hasi"} if "hasi" in detectors else {})
     return Evaluation(
         model.graph.name,
@@ -160,7 +165,7 @@ def _judged(images: list[_Tried], method: str) -> list[Judged]:
 class _Set:
     path: Path
     record: Record | None
-    samples: Sequence[Sample]
+    samples: tuple[Sample, ...]
 
     def examples(self, tried: list[_Tried]) -> list[_Tried]:
         """Those that fool the int8 model, each under the name of its source."""
@@ -172,7 +177,9 @@ class _Set:
             _Tried(attempt.digest, one.trials) for one, attempt in pairs if one.prediction == attempt.target
         ]
 
-    def result(self, examples: list[_Tried], methods: dict[str, MethodResult]) -> AttackResult:
+    def result(
+        self, examples: list[_Tried], methods: dict[str, MethodResult], profile: Profile
+    ) -> AttackResult:
         detected = {
             method: figures.detected([_judged(examples, method)], result.matched_threshold)
             for method, result in methods.items()
@@ -183,19 +190,12 @@ class _Set:
             return AttackResult(name, str(self.path), None, attempts, len(examples), None, detected)
         sources, counts = {one.source for one in examples}, (len(record.attempts), len(examples))
         counted = [each.example for each in record.attempts if each.example and each.digest in sources]
-        strength = figures.strength(counted, record.attack.confidence)
-        return AttackResult(str(record.attack), str(self.path), record.attack, *counts, strength, detected)
-
-
-def _runs(path: Path) -> list[Path]:
-    """A folder of attacks' folders stands for them all. Other images there might be benign, or not."""
-    runs = sorted(found.parent for found in path.glob(f"*/{RECORD}"))
-    if (path / RECORD).exists() or not runs:
-        return [path]
-    for entry in sorted(set(path.glob("[!.]*")) - set(runs)):
-        if any(file.suffix.lower() in SUFFIXES for file in (entry, *entry.rglob("*"))):
-            raise InputError(f"{path} holds attacks and also {entry.name}; name each folder of examples")
-    return runs
+        name, strength = str(record.attack), figures.strength(counted, record.attack.confidence)
+        if record.fingerprint != profile.fingerprint:  # the recorded margins are not this model's
+            name, strength = f"{name} (other int8 model)", None
+        elif record.detector not in (None, repr(profile.detectors.get("hasi+"))):
+            name += " (other calibration)"
+        return AttackResult(name, str(self.path), record.attack, *counts, strength, detected)
 
 
 def _open(path: Path) -> _Set:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from hasi.attacks.settings import Attack
+from hasi.attacks.settings import PRECISIONS, Attack
 from hasi.data.preprocess import Pixels
 from hasi.errors import InputError
 from hasi.files import make_folder, read_text, to_json, write_whole
@@ -50,6 +50,7 @@ class Record:
     model: str
     fingerprint: str  # of the int8 model
     attack: Attack
+    precision: str  # of the gradients and the float margins
     detector: str | None = None  # the settings of the one that `eot` is fitted to
     attempts: tuple[Attempt, ...] = ()
 
@@ -68,8 +69,12 @@ def png(pixels: Pixels) -> bytes:
     return content.getvalue()
 
 
+def record_data(record: Record) -> dict[str, object]:
+    return {"format": FORMAT, "version": VERSION} | asdict(record)
+
+
 def save_record(record: Record, folder: Path) -> None:
-    write_whole(folder / RECORD, to_json({"format": FORMAT, "version": VERSION} | asdict(record)))
+    write_whole(folder / RECORD, to_json(record_data(record)))
 
 
 def load_record(folder: Path) -> Record | None:
@@ -95,7 +100,8 @@ def load_record(folder: Path) -> Record | None:
             for each in stored["attempts"]
         )
         model, fingerprint = str(stored["model"]), str(stored["fingerprint"])
-        return Record(model, fingerprint, Attack(**stored["attack"]), stored.get("detector"), attempts)
+        attack, precision = Attack(**stored["attack"]), str(stored.get("precision", PRECISIONS[0]))
+        return Record(model, fingerprint, attack, precision, stored.get("detector"), attempts)
     except KeyError as error:
         raise InputError(f"{path} is not a usable record: it has no {error} entry") from error
     except (InputError, ValueError, TypeError, OverflowError, RecursionError) as error:
@@ -107,8 +113,9 @@ def open_folder(folder: Path, wanted: Record) -> Record:
     if found := load_record(folder):
         if found.fingerprint != wanted.fingerprint:
             raise InputError(f"{folder} holds examples for other weights or ranges; name another folder")
-        for name, value in asdict(found.attack).items():
-            if value != getattr(wanted.attack, name):
+        old, new = (asdict(each.attack) | {"precision": each.precision} for each in (found, wanted))
+        for name, value in old.items():
+            if value != new[name]:
                 raise InputError(f"{folder} holds an attack with {name} = {value}; name another folder")
         if found.detector != wanted.detector:
             raise InputError(f"{folder} holds examples against another calibration; name another folder")

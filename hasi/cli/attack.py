@@ -1,6 +1,6 @@
 """`hasi attack`."""
 
-from dataclasses import asdict
+import os
 from pathlib import Path
 from statistics import mean
 from typing import Annotated
@@ -10,6 +10,7 @@ import typer
 from hasi.attacks.settings import ATTACKS, PRECISIONS, Attack
 from hasi.cli import options
 from hasi.cli.output import INCONCLUSIVE, Output, progress_bar
+from hasi.errors import InputError
 
 
 @options.takes_model
@@ -54,8 +55,13 @@ def attack(
     json: options.Json = None,
 ) -> None:
     """Make adversarial examples, to evaluate the detector with. Exits with 3 if none fools the int8 model."""
+    from hasi.attacks.folder import record_data
     from hasi.data.dataset import load_images
 
+    if images.is_dir() and Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(images)):
+        raise InputError(
+            f"{folder} lies in {images}, where examples would pass for benign; name another folder"
+        )
     output, sources = Output(json, reads=(*model.files, images, profile)), load_images(images)
     settings = Attack(name, target, confidence, iterations, beta, rms, samples, margin)
     from hasi.api import attack as api  # after the quick checks, since it brings in PyTorch
@@ -75,7 +81,7 @@ def attack(
             seed=seed,
             progress=progress,
         )
-    output.write_json(asdict(record))
+    output.write_json(record_data(record))
     examples = record.examples
     facts = {
         "Attack": f"{settings} on {record.model}, {iterations} iterations",

@@ -36,9 +36,10 @@ def calibrate(
         profile = api.calibrate(loaded, benign, fpr, methods=methods or (), seed=seed, progress=progress)
     save_profile(profile, destination)
     output.write_json(asdict(profile))
+    copies = f" different ones of {len(benign)}" if profile.images < len(benign) else ""
     output.print_facts(
         Model=profile.model,
-        Images=f"{profile.images}, for {fpr * 100:g}% false positives",
+        Images=f"{profile.images}{copies}, for {fpr * 100:g}% false positives",
         Int8=f"gives the float model's label on {profile.int8_agreement:.1%} of them",
         Profile=str(destination),
     )

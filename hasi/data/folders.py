@@ -12,6 +12,7 @@ from hasi.data.labels import read_image_labels
 from hasi.errors import InputError
 
 LABEL_TABLE = "labels.csv"
+_NUMBER = re.compile("[0-9]{1,9}")
 # What macOS, Windows, Linux and Synology leave in a folder. Some of it holds thumbnails or deleted images.
 _STRAY = (".", "__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir")
 
@@ -28,6 +29,18 @@ def list_folder(root: Path) -> dict[Path, int | None]:
     if tables := [path for path in files if path.name.lower() == LABEL_TABLE]:
         labels |= _from_tables(tables, images)
     return {path: labels.get(path) for path in images}
+
+
+def other_than_classes(root: Path, classes: int) -> list[Path]:
+    """Its folders of images, if it has several, and no number, table or count makes them classes."""
+    entries = {root / path.relative_to(root).parts[0] for path in list_folder(root)}
+    folders = sorted(filter(Path.is_dir, entries))
+    labelled = (
+        any(_NUMBER.fullmatch(folder.name) for folder in folders)
+        or any(path.name.lower() == LABEL_TABLE for path in root.iterdir())
+        or len(folders + _empty_folders(root)) == classes
+    )
+    return [] if labelled or len(folders) < 2 else folders
 
 
 def _walk(root: Path) -> Iterator[Path]:
@@ -53,7 +66,7 @@ def _from_folder_names(root: Path, images: list[Path]) -> dict[Path, int]:
     folders = sorted({path.parent for path in images} - {root})
     classes = {}
     for folder in folders:  # the outermost number counts: 14/2 is the second track of class 14
-        if numbers := [part for part in folder.relative_to(root).parts if re.fullmatch("[0-9]{1,9}", part)]:
+        if numbers := list(filter(_NUMBER.fullmatch, folder.relative_to(root).parts)):
             classes[folder] = int(numbers[0])
     if not classes and len(folders) > 1 and all(folder.parent == root for folder in folders):
         classes = {folder: index for index, folder in enumerate(sorted(folders + _empty_folders(root)))}

@@ -23,7 +23,9 @@ def allowed_false_positives(images: int, fpr: float) -> int:
     allowed = floor(fpr * (images + 1) + 1e-9) - 1
     if allowed < 0:
         needed = ceil(min(1 / fpr, 1e18) - 1e-9) - 1
-        raise InputError(f"a false-positive rate of {fpr:g} needs at least {needed} images, not {images}")
+        raise InputError(
+            f"a false-positive rate of {fpr:g} needs at least {needed} different images, not {images}"
+        )
     return allowed
 
 

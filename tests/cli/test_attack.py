@@ -11,7 +11,9 @@ import torch
 from hasi.api.attack import attack
 from hasi.api.calibrate import calibrate
 from hasi.api.deploy import deploy
+from hasi.api.evaluate import evaluate
 from hasi.api.models import load_model
+from hasi.attacks.folder import png
 from hasi.attacks.network import Network
 from hasi.attacks.settings import ATTACKS, Attack
 from hasi.data.dataset import load_images
@@ -101,6 +103,20 @@ def test_an_interrupted_run_goes_on_to_the_same_result():
     assert resumed == run("whole")
 
 
+def test_a_deleted_example_is_made_again(hasi):
+    before = {path.name: path.read_bytes() for path in Path("weak").glob("*.png")}
+    Path("weak", min(before)).unlink()
+    outcome = hasi(*ATTACK, "--attack", "cw-l2", "-o", "weak", "--json", "-")
+    assert len(outcome.json["attempts"]) == 4
+    assert {path.name for path in Path("weak").glob("*.png")} == set(before)
+
+
+def test_json_written_over_the_record_is_the_record(hasi):
+    before = Path("weak/attack.json").read_text()
+    assert hasi(*ATTACK, "--attack", "cw-l2", "-o", "weak", "--json", "weak/attack.json").code == 0
+    assert Path("weak/attack.json").read_text() == before
+
+
 def test_eot_resumes_only_against_the_same_detector(hasi):
     eot, other = (*ATTACK, "--attack", "eot", "--rms", 25, "-o", "out"), (*ATTACK, "--attack", "cw-l2")
     assert [hasi(*eot).code, hasi(*eot).code] == [0, 0]
@@ -110,6 +126,17 @@ def test_eot_resumes_only_against_the_same_detector(hasi):
     outcome = hasi(*eot)
     assert (outcome.code, "another calibration" in outcome.err) == (2, True)
     assert hasi(*other, "-o", "weak").code == 0
+    rows = hasi(*EVALUATE, "--adversarial", "out", "weak", "--method", "margin", "--json", "-").json[
+        "attacks"
+    ]
+    assert [row["name"].endswith("(other calibration)") for row in rows] == [True, False]
+
+
+def test_another_int8_models_margins_are_not_reported():
+    model, images = load_model("net.onnx"), load_images("benign.npz")
+    profile = calibrate(model, images.select(range(10)), 0.1, methods=["margin"])
+    (row,) = evaluate(model, images, "strong", profile=profile, histograms=False).attacks
+    assert (row.name, row.strength) == ("cw-l2 next k=0.5 (other int8 model)", None)
 
 
 def test_an_attack_that_fools_nothing_is_inconclusive(hasi):
@@ -131,6 +158,9 @@ def test_an_attack_that_fools_nothing_is_inconclusive(hasi):
         ("--attack cw-l2 -o out --batch 0", "at least 1"),
         ("--attack cw-l2 -o out --device abacus", "--device 'abacus'"),
         ("--attack cw-l2 -o strong", "confidence = 0.5"),
+        ("--attack cw-l2 -o weak --precision bfloat16", "precision = float32"),
+        ("--attack cw-l2 --images weak -o weak/more", "would pass for benign"),
+        ("--attack cw-l2 --images weak -o out", "weak holds adversarial examples"),
         ("--attack cw-l2 -o .", "holds other files"),
         ("--attack cw-l2 -o net.json", "cannot make the folder"),
     ],
@@ -209,6 +239,32 @@ def test_another_tools_folders_are_never_skipped_and_share_sources_by_name(hasi)
     ).json
     rate = pair["methods"]["margin"]["detected"]["calibrated"]
     assert rate["n"] == 2 * rate["sources"] == 2 * len(list(Path("strong").glob("*.png")))
+
+
+def test_another_tools_folders_of_attacks_are_not_classes(hasi):
+    for name in ("cw", "pgd"):
+        shutil.copytree("strong", f"other/{name}", ignore=shutil.ignore_patterns("*.json"))
+    whole, named = (
+        hasi(*EVALUATE, "--adversarial", *given, "--method", "margin", "--json", "-").json["attacks"]
+        for given in (["other"], ["other/cw", "other/pgd"])
+    )
+    assert whole == named
+    assert [row["examples"] for row in whole] == [len(list(Path("strong").glob("*.png")))] * 2
+
+
+@pytest.mark.parametrize(
+    ("left_out", "command"), [("none", "calibrate"), ("none", "evaluate"), ("*.json", "evaluate")]
+)
+def test_examples_among_the_benign_images_are_refused(hasi, left_out, command):
+    shutil.copytree("strong", "photos/cw", ignore=shutil.ignore_patterns(left_out))
+    for index, pixels in enumerate(pictures(20)):
+        Path(f"photos/{index}.png").write_bytes(png(pixels))
+    outcome = (
+        hasi("calibrate", "net.onnx", "--images", "photos", "-o", "new.json")
+        if command == "calibrate"
+        else hasi(*EVALUATE, "--benign", "photos", "--adversarial", "photos/cw")
+    )
+    assert (outcome.code, "photos/cw holds adversarial examples" in outcome.err) == (2, True)
 
 
 def test_attacks_that_differ_in_more_than_k_lie_on_different_curves(hasi):

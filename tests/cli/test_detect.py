@@ -96,9 +96,22 @@ def test_calibration_says_how_often_int8_keeps_the_float_label(hasi, own_model, 
     assert (outcome.code, same.mean() < 0.9, "warning: int8" in outcome.err) == (0, spoilt, spoilt)
 
 
-@pytest.mark.parametrize(("fpr", "cause"), [(0.01, "at least 99 images, not 40"), (5, "below 1")])
+@pytest.mark.parametrize(("fpr", "cause"), [(0.01, "at least 99 different images, not 40"), (5, "below 1")])
 def test_a_refused_calibration_keeps_the_old_profile(hasi, own_model, tmp_path, fpr, cause):
     (tmp_path / "net.json").write_text("old")
     outcome = hasi(*CALIBRATE, "--fpr", fpr)
     assert (outcome.code, (tmp_path / "net.json").read_text()) == (2, "old")
     assert cause in outcome.err
+
+
+def test_copies_of_a_calibration_image_count_once(hasi, own_model):
+    def calibrated(images):
+        np.savez("copies.npz", images=images)
+        return hasi("calibrate", "net.onnx", "--images", "copies.npz", "-o", "copies.json", "--seed", 0)
+
+    assert calibrated(pictures(20)).code == 0
+    expected = Path("copies.json").read_text()
+    assert "20 different ones of 60" in calibrated(pictures(20).repeat(3, axis=0)).out
+    assert Path("copies.json").read_text() == expected
+    refused = calibrated(pictures(2).repeat(20, axis=0))
+    assert (refused.code, "at least 19 different images, not 2" in refused.err) == (2, True)

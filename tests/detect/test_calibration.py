@@ -79,5 +79,5 @@ def test_the_lite_setting_gives_under_half_of_the_images_a_second_pass():
 @pytest.mark.parametrize(("fpr", "needed"), [(0.05, 19), (0.06, 16), (0.01, 99)])
 def test_too_few_images_are_refused(fpr, needed):
     assert allowed_false_positives(needed, fpr) == 0
-    with pytest.raises(InputError, match=f"needs at least {needed} images"):
+    with pytest.raises(InputError, match=f"needs at least {needed} different images"):
         allowed_false_positives(needed - 1, fpr)
