@@ -28,7 +28,7 @@ from scheduler.hardware import Hardware
 from scheduler.software import SoftwareBackend
 
 # Source images and iterations for each attack
-BUDGETS = {"table1": (16, 100), "low": (50, 100), "aware": (8, 100), "eot": (8, 50), "foolbox": (8, 100)}
+BUDGETS = {"table1": (16, 100), "low": (50, 100), "aware": (8, 100), "eot": (8, 50), "foolbox": (16, 100)}
 LEAST_FOR_SIGNS = 16, 100  # that model is cheap
 TRIES = 10
 SIGNS = "gtsrb"

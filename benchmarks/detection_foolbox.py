@@ -14,10 +14,11 @@ from scheduler.software import SoftwareBackend
 
 BATCH = 8
 # Each is the attack, its bound, and whether it aims at the next class. One constant is all that CW and EAD
-# have the budget for, so it is large enough to succeed.
+# have the budget for, so it is large enough to succeed. EAD's default L1 weight, 0.01, would undo every step
+# on ImageNet.
 ATTACKS = {
     "foolbox cw-l2 next k=5": (foolbox.attacks.L2CarliniWagnerAttack(1, 100, 0.01, 5, 1.0), None, True),
-    "foolbox ead next k=5": (foolbox.attacks.EADAttack(1, 100, 0.01, 5, 1.0), None, True),
+    "foolbox ead next k=5": (foolbox.attacks.EADAttack(1, 100, 0.01, 5, 3.0, 1e-3), None, True),
     "foolbox pgd untargeted linf=2": (foolbox.attacks.LinfPGD(rel_stepsize=0.25, steps=10), 2 / 255, False),
     "foolbox fgsm untargeted linf=8": (foolbox.attacks.FGSM(), 8 / 255, False),
 }
