@@ -14,8 +14,8 @@ from scheduler.software import SoftwareBackend
 
 BATCH = 8
 # Each is the attack, its bound, and whether it aims at the next class. One constant is all that CW and EAD
-# have the budget for, so it is large enough to succeed. EAD's default L1 weight, 0.01, would undo every step
-# on ImageNet.
+# have the budget for, so it is large enough to succeed. With its default L1 weight, 0.01, and a constant of
+# 1, EAD finds no example on ImageNet.
 ATTACKS = {
     "foolbox cw-l2 next k=5": (foolbox.attacks.L2CarliniWagnerAttack(1, 100, 0.01, 5, 1.0), None, True),
     "foolbox ead next k=5": (foolbox.attacks.EADAttack(1, 100, 0.01, 5, 3.0, 1e-3), None, True),
