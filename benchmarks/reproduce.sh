@@ -10,44 +10,44 @@ supplied=$data/models/gtsrb_badnets cropped=$data/models/gtsrb_cropped_1000.npz
 run() { python "$here/$1.py" "${@:2}"; }
 needs() { for path; do [ -e "$path" ] || { echo "$path is missing; see docs/reproduce.md" >&2; return 2; }; done; }
 
-part_accelerator() { run accelerator; }
-part_mux_search() { run mux_search; }
-part_accuracy() { needs "$data/imagenet"; run accuracy "$data/imagenet"; }
-part_sweep() { run sweep_speed; }
-part_many_images() { run many_images; }
-part_overhead() { needs "$data/imagenet/evaluate"; run overhead "$data" "$work/detection"; }
-part_rtl() { bash "$here/rtl.sh"; }
-part_timing() { run logic_depth; run timing; }
+part_accelerator() { run accelerator/cycles; }
+part_mux_search() { run accelerator/mux_search; }
+part_accuracy() { needs "$data/imagenet"; run detection/accuracy "$data/imagenet"; }
+part_sweep() { run speed/sweep; }
+part_many_images() { run speed/many_images; }
+part_overhead() { needs "$data/imagenet/evaluate"; run detection/overhead "$data" "$work/detection"; }
+part_rtl() { bash "$here/accelerator/rtl.sh"; }
+part_timing() { run accelerator/logic_depth; run accelerator/place_and_route; }
 
 part_speed() {
     python -m venv "$work/scalesim"
     "$work/scalesim/bin/pip" install --quiet scalesim==3.0.0 numpy==2.3.5
-    run simulator_speed --scalesim-python "$work/scalesim/bin/python"
+    run speed/simulator --scalesim-python "$work/scalesim/bin/python"
 }
 
 part_detection() {
     needs "$data/imagenet/evaluate"
-    run detection "$data" "$work/detection" --models vgg16 resnet50
+    run detection/rates "$data" "$work/detection" --models vgg16 resnet50
 }
 
 part_signs() {
     needs "$supplied.onnx" "$cropped"
-    run detection "$data" "$work/detection" --models gtsrb
+    run detection/rates "$data" "$work/detection" --models gtsrb
 }
 
 part_scanner() {
     needs "$data"/gtsrb/{train,test}.npz
     local places=("$data/gtsrb" "$work/scanner")
-    run scanner_models "${places[@]}"
-    run scanner_scans "${places[@]}"
-    run scanner_scans "${places[@]}" --match 'other-*' --methods abs+
-    run scanner_scans "${places[@]}" --match 'thesis-lenet-*' --methods abs-abstract --rates 0.2 0.3 0.4
-    run scanner_tables "$work/scanner"
+    run scanner/models "${places[@]}"
+    run scanner/scans "${places[@]}"
+    run scanner/scans "${places[@]}" --match 'other-*' --methods abs+
+    run scanner/scans "${places[@]}" --match 'thesis-lenet-*' --methods abs-abstract --rates 0.2 0.3 0.4
+    run scanner/tables "$work/scanner"
 }
 
 part_supplier() {
     needs "$supplied".{onnx,trigger.npz} "$cropped"
-    run scanner_speed "$supplied.onnx" "$cropped" --seeds 5 --trigger "$supplied.trigger.npz"
+    run scanner/speed "$supplied.onnx" "$cropped" --seeds 5 --trigger "$supplied.trigger.npz"
 }
 
 for part; do

@@ -1,19 +1,14 @@
 """Runs Programs on an accelerator, through a transport. It needs only NumPy, so that a board can run it."""
 
-from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-from hasi.errors import InputError
+from hasi.errors import AcceleratorError, InputError
 from hw.register_map import BASE_ALIGNMENT, OFFSETS, Control, Error, Status
-from scheduler import format
-from scheduler.backend import Deployment, ProgramBackend
-from scheduler.noise import Noise
-from scheduler.plan import Plan
-from scheduler.program import Bytes, Program
+from scheduler.program import format
+from scheduler.program.image import Bytes, Program
+from scheduler.program.plan import Plan
+from scheduler.runtime.backend import Deployment, ProgramBackend, ProgramRun
 
 TIMEOUT_CYCLES = 3_000_000_000  # some ten seconds on a board
 STOP_POLLS = 1000  # an aborted run only has to finish the bursts that it began
@@ -37,10 +32,6 @@ class Transport(Protocol):
 
     def pause(self) -> None:
         """Lets the accelerator work between two looks at its status."""
-
-
-class AcceleratorError(RuntimeError):
-    """A run that did not finish. Its outputs mean nothing."""
 
 
 @dataclass(frozen=True)
@@ -143,27 +134,14 @@ class Driver:
 
 
 class DriverBackend(ProgramBackend):
-    """The detector's backend on a board, or on the RTL. Gives each pass's counters to `record`."""
+    """The backend on a board, or on the RTL."""
 
     def __init__(
-        self,
-        deployment: Deployment,
-        plan: Plan,
-        transport: Transport,
-        seed: int | None = None,
-        *,
-        record: Callable[[Counters], None] = lambda counters: None,
+        self, deployment: Deployment, plan: Plan, transport: Transport, seed: int | None = None
     ) -> None:
         super().__init__(deployment, plan, seed)
-        self._driver, self._record = Driver(plan, transport), record
+        self._driver = Driver(plan, transport)
 
-    def execute(self, image: NDArray[np.int8], noise: Noise | None) -> NDArray:
-        self._runs: list[Counters] = []
-        output = super().execute(image, noise)
-        self._record(Counters(*map(sum, zip(*map(astuple, self._runs), strict=True))))
-        return output
-
-    def run(self, program: Program) -> Bytes:
+    def run_program(self, program: Program) -> ProgramRun:
         activations, counters = self._driver.run(program)
-        self._runs.append(counters)
-        return activations
+        return ProgramRun(activations, counters.cycles)

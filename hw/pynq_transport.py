@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hasi.errors import InputError
-from scheduler.program import Bytes
+from scheduler.program.image import Bytes
 
 CELL = "dyscnn"  # the accelerator's name in the block design
 POLL_S = 1e-4

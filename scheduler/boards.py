@@ -1,6 +1,8 @@
 """The Zynq UltraScale+ boards that the presets are made for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+LUT_SHARE = 0.8  # the rest is for the interconnect, and for routing
 
 
 @dataclass(frozen=True)
@@ -11,11 +13,20 @@ class Resources:
     bram: float  # 36 Kb blocks; an 18 Kb block is half of one
     uram: int
 
+    def beyond(self, budget: "Resources") -> list[str]:
+        """Returns the resources of which `budget` has too little. A design fits if there is none."""
+        return [name for name, count in vars(self).items() if count > getattr(budget, name)]
+
 
 @dataclass(frozen=True)
 class Board:
     part: str
     resources: Resources
+
+    @property
+    def budget(self) -> Resources:
+        """What the accelerator may use."""
+        return replace(self.resources, lut=int(self.resources.lut * LUT_SHARE))
 
 
 BOARDS = {

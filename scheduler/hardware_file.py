@@ -9,14 +9,15 @@ from typing import Any
 
 from hasi.errors import InputError
 from hasi.files import read_text
+from hasi.stored import Format
 from scheduler.hardware import MUX_PATTERNS, PRESETS, Hardware
 
-VERSION = 1
+FORMAT = Format("hasi-hardware", "hardware file")
 KEYS = tuple(field.name for field in fields(Hardware))
 
 
 def load_hardware(source: str | Path) -> Hardware:
-    """A preset, or a TOML file of `Hardware` fields over the preset that its `base` key names."""
+    """Returns a preset, or reads a TOML file of `Hardware` fields over the preset that its `base` names."""
     if isinstance(source, str) and source in PRESETS:
         return PRESETS[source]
     path = Path(source)
@@ -25,17 +26,15 @@ def load_hardware(source: str | Path) -> Hardware:
     if not (text := read_text(path)).strip():
         raise InputError(f"the hardware file {path} is empty")
     try:
-        return _from_settings({"name": path.stem} | _toml(text))
+        stored = _toml(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+    with FORMAT.reading(path):  # a file that people write need not name its format or version
+        settings = FORMAT.upgrade({"format": FORMAT.name, "version": 1, "name": path.stem} | stored)
+        return _from_settings({key: value for key, value in settings.items() if key not in FORMAT.header})
 
 
 def _from_settings(settings: dict[str, Any]) -> Hardware:
-    version = settings.pop("version", VERSION)
-    if type(version) is not int or version != VERSION:
-        raise InputError(f"its version is {version!r}, and this release reads version {VERSION}")
     check_keys(settings, ("version", "base", *KEYS))
     base = str(settings.pop("base", Hardware.name))
     if base not in PRESETS:
@@ -44,7 +43,7 @@ def _from_settings(settings: dict[str, Any]) -> Hardware:
 
 
 def configure(base: Hardware, settings: Mapping[str, Any]) -> Hardware:
-    """`base` with some fields changed. `mux` may be the name of a pattern, or a list of pairs."""
+    """Returns `base` with some fields changed. `mux` may be the name of a pattern, or a list of pairs."""
     check_keys(settings, KEYS)
     values = dict(settings)
     match values.get("mux"):
@@ -56,7 +55,7 @@ def configure(base: Hardware, settings: Mapping[str, Any]) -> Hardware:
 
 
 def parse_value(text: str) -> Any:
-    """A setting as a command line gives it: a TOML value, or text that needs no quotes."""
+    """Parses a setting as a command line gives it: a TOML value, or text that needs no quotes."""
     try:
         return _toml(f"value = {text}")["value"]
     except (ValueError, RecursionError):

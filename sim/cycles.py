@@ -1,12 +1,11 @@
 """A Program's cycles, layer by layer. They never depend on activations, so no value is computed here."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 from numpy.typing import NDArray
 
+from hasi.passes import LayerRun
 from scheduler.hardware import Hardware
-from scheduler.program import LayerLabel, Program
+from scheduler.program.image import LayerLabel, Program
 from sim import generator
 from sim.decode import Decoder, Layer
 from sim.records import hardware_record
@@ -16,22 +15,8 @@ from sim.timing.weights import GROUP
 BATCH_BYTES = 1 << 19  # of weights that are scheduled at a time, and stay in the cache
 
 
-@dataclass(frozen=True)
-class LayerRun:
-    name: str
-    op: str
-    cycles: int
-    macs: int  # of the dense layer
-    active_macs: int  # with a weight that is neither dropped nor zero
-    dram_bytes: int
-    stalls: dict[str, int]  # cycles in which the array took no step, by cause
-    utilisation: float  # active MACs over the array's peak
-    counters: dict[str, int]  # `sim.timing.counters.COUNTERS` at its end
-    samples: NDArray = field(compare=False, repr=False)  # `sim.timing.samples.SAMPLE`; the last is at its end
-
-
 def time_program(program: Program, hardware: Hardware) -> tuple[LayerRun, ...]:
-    """The `layers` of `sim.simulator.simulate`, on one core and without PyTorch."""
+    """Returns the `layers` of `sim.simulator.simulate`, on one core and without PyTorch."""
     return tuple(
         measure_layer(label, layer, hardware, label is program.layers[0])
         for label, layer in zip(program.layers, Decoder(program, hardware).layers(), strict=True)
@@ -76,7 +61,7 @@ def clock_layer(
 
 
 def _schedule_groups(layer: Layer, hardware: Hardware) -> tuple[NDArray[np.uint8], int]:
-    """The advances of every filter set's groups in turn, and how many of their weights are active."""
+    """Returns the advances of every filter set's groups in turn, and how many of their weights are active."""
     batch = max(1, BATCH_BYTES // (layer.settings["steps"] * hardware.lanes * hardware.rows))
     advances, active = [], 0
     for filters in layer.filter_sets:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from hasi.errors import InputError
-from hasi.model.arithmetic import Element
-from scheduler import format
-from scheduler.format import MASKS_PER_BEAT, Opcode
+from hasi.jit import jit
+from hasi.model.int8.arithmetic import Element
 from scheduler.hardware import BURST_BEATS, Hardware
-from scheduler.program import Bytes, Program, to_beats, whole_bursts
+from scheduler.program import format
+from scheduler.program.format import MASKS_PER_BEAT, Opcode
+from scheduler.program.image import Bytes, Program, to_beats, whole_bursts
 from sim.records import Record, kernel, widened
 
 
@@ -111,7 +111,7 @@ def _compare(source: NDArray[np.int8], threshold: int, target: NDArray[np.int8])
         target[index] = source[index] if np.uint8(abs(source[index])) >= limit else np.int8(0)
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _compare_in_place(weights: NDArray[np.int8], members: NDArray, thresholds: NDArray) -> None:
     for index in range(len(members)):
         if thresholds[index] > 1:
@@ -144,7 +144,7 @@ def _load_slots(
             _compare(bursts[first + burst, port], thresholds[slot], target[burst * size : (burst + 1) * size])
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _unpack(
     stream: Bytes, members: NDArray, lanes: int, weights: NDArray[np.int8], takes_beat: Bytes
 ) -> None:

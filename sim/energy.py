@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hasi.passes import LayerRun
 from scheduler.hardware import Hardware
-from sim.cycles import LayerRun
 
 MAC_PJ = 0.2 + 0.1  # an 8-bit multiply and a 32-bit add
 ACCESS_BYTES = 8

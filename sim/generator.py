@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from hasi.jit import inlined, jit
 from scheduler.hardware import Hardware
 
 Words = NDArray[np.uint64]
@@ -37,7 +37,7 @@ def _options(hardware: Hardware) -> NDArray:
     return np.array(options, _OPTION)
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _schedule(
     masks: Words, members: NDArray, lanes: int, depth: int, options: NDArray, advances: NDArray[np.uint8]
 ) -> None:
@@ -52,7 +52,7 @@ def _schedule(
             head, count = head + advance, count + 1
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _side_by_side(masks: Words, rows: NDArray, lanes: int, steps: int, pending: Words) -> None:
     pending[:] = 0
     word_mask = ~np.uint64(0) >> np.uint64(64 - lanes)
@@ -63,7 +63,7 @@ def _side_by_side(masks: Words, rows: NDArray, lanes: int, steps: int, pending: 
             pending[step, word] |= (source[bit >> np.uint64(6)] >> (bit & np.uint64(63)) & word_mask) << place
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _step(pending: Words, head: int, depth: int, options: NDArray) -> int:
     """Gives each idle lane the first weight that its options reach. Returns the words now used up."""
     for word in range(pending.shape[1]):

@@ -1,18 +1,18 @@
 """Records for the Numba kernels: named fields, all int64, so that no arithmetic wraps by surprise."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from hasi.jit import jit
 from scheduler.hardware import Hardware
 
 Record: TypeAlias = Any  # a NumPy record; inside a kernel its fields are attributes
 
 # For those that allocate nothing. They run without reference counts, which cost more than a short copy.
-kernel = njit(cache=True, nogil=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
+kernel = partial(jit, _nrt=False, error_model="numpy")
 
 
 def record_type(*names: str) -> np.dtype:

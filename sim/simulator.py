@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from itertools import islice
 
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from scheduler.hardware import BURST_BEATS, Hardware
-from scheduler.program import Bytes, Program, to_beats, to_image
+from scheduler.program.image import Program, to_beats, to_image
+from scheduler.runtime.backend import ProgramRun
 from sim import values
-from sim.cycles import LayerRun, clock_layer, measure_layer
+from sim.cycles import clock_layer, measure_layer
 from sim.decode import Decoder
 from sim.records import hardware_record
 
@@ -21,23 +22,8 @@ TIMING_THREADS = 2  # the second takes over the values' core when those are done
 REORDER_BEATS = 256 * BURST_BEATS  # few enough to stay in the cache
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    program: Program
-    layers: tuple[LayerRun, ...]
-    activations: Bytes  # the Program's activations section afterwards
-
-    @property
-    def cycles(self) -> int:
-        return sum(layer.cycles for layer in self.layers)
-
-    @cached_property
-    def output(self) -> NDArray:
-        return self.program.read(self.activations)
-
-
-def simulate(program: Program, hardware: Hardware) -> Run:
-    """`hardware` must be the circuit that the Program was made for; its DRAM and clock may differ."""
+def simulate(program: Program, hardware: Hardware) -> ProgramRun:
+    """Runs a Program on the circuit that it was made for. The DRAM and the clock of `hardware` may differ."""
     decoder, record = Decoder(program, hardware), hardware_record(hardware)
     memory = to_beats(program.activations, hardware)
     with _cores_for_timing() as timing:
@@ -48,22 +34,31 @@ def simulate(program: Program, hardware: Hardware) -> Run:
         for start in range(0, len(memory), REORDER_BEATS):  # in place: fresh pages cost more than the copy
             beats = memory[start : start + REORDER_BEATS]
             beats[:] = to_image(beats, hardware).reshape(beats.shape)
-    return Run(program, tuple(future.result() for future in pending), memory.reshape(-1))
+    layers = tuple(future.result() for future in pending)
+    return ProgramRun(memory.reshape(-1), sum(layer.cycles for layer in layers), layers)
 
 
 def trace_layer(program: Program, hardware: Hardware, index: int, cycles: int) -> NDArray:
-    """`sim.timing.counters.COUNTERS` at the end of each of a layer's first `cycles`."""
+    """Returns `sim.timing.counters.COUNTERS` at the end of each of a layer's first `cycles`."""
     layer = next(islice(Decoder(program, hardware).layers(), index, None))
     return clock_layer(layer, hardware, index == 0, cycles)[0].trace
 
 
 @contextmanager
 def _cores_for_timing() -> Iterator[ThreadPoolExecutor]:
-    """Takes them from PyTorch, whose threads spin while one of them waits for a core."""
+    """Takes cores from PyTorch, whose threads spin while one of them waits for a core.
+
+    OpenMP's limit holds for this thread alone, whereas `torch.set_num_threads` would reach the caller's
+    others.
+    """
     threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, threads - TIMING_THREADS))
-    try:
-        with ThreadPoolExecutor(min(threads, TIMING_THREADS)) as pool:
-            yield pool
-    finally:
-        torch.set_num_threads(threads)
+    with (
+        _openmp().limit(limits=max(1, threads - TIMING_THREADS)),
+        ThreadPoolExecutor(min(threads, TIMING_THREADS)) as pool,
+    ):
+        yield pool
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from hasi.passes import LayerRun
 from scheduler.hardware import Hardware
-from sim.cycles import LayerRun
-from sim.passes import Timing
+from sim.simulation import SimulatedPasses
 from sim.timing.array import CAUSES
 
 VERSION = 1
@@ -21,8 +21,8 @@ PASSES, LAYERS = 1, 2  # tracks
 Event = dict[str, Any]
 
 
-def timeline(timing: Timing, notes: dict[str, str]) -> dict[str, Any]:
-    """Passes follow each other with no gap: the host's time between them is not simulated."""
+def timeline(timing: SimulatedPasses, notes: dict[str, str]) -> dict[str, Any]:
+    """Returns the trace. Passes follow each other with no gap, since the host's time is not simulated."""
     hardware = timing.hardware
     events = [
         _event("M", "process_name", {"name": f"{timing.model} on {hardware.name}, simulated"}),
@@ -32,7 +32,7 @@ def timeline(timing: Timing, notes: dict[str, str]) -> dict[str, Any]:
     intervals, start = max(1, MAX_INTERVALS // sum(len(one.layers) for one in timing.passes)), 0
     for one in timing.passes:
         facts = {"cycles": one.cycles, "weights_dropped": one.realised_rate} | notes
-        events.append(_event("X", one.kind, facts, tid=PASSES, **_span(start, one.cycles, hardware)))
+        events.append(_event("X", one.kind, facts, tid=PASSES, **_span(start, one.cycles or 0, hardware)))
         for layer in one.layers:
             facts = {
                 key: getattr(layer, key)

@@ -8,14 +8,16 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from hasi.model.arithmetic import Element
-from hasi.model.matmul import matmul
-from scheduler.program import Bytes
+from hasi.jit import inlined, jit
+from hasi.model.int8.arithmetic import Element
+from hasi.model.int8.kernels import rounded_byte
+from hasi.model.int8.matmul import matmul
+from scheduler.program.image import Bytes
 from sim.decode import FilterSet, Layer
 from sim.records import Record, kernel
 
@@ -74,19 +76,18 @@ def _memcpy(_: Any, source: Any, target: Any) -> Any:
 _copy: Any = intrinsic(_memcpy)
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _signed(byte: int, element: int) -> np.int32:
     offset = np.int32(128 if element == INT8 else 0)
     return np.int32((np.int32(byte) ^ offset) - offset)
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _rounded(value: int, shift: int, element: int) -> int:
-    low = -128 if element == INT8 else 0
-    return min(max(value + (1 << shift >> 1) >> shift, low), low + 255)
+    return rounded_byte(value, shift, -128 if element == INT8 else 0)
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _position(layer: Record, axis: int, pixel: int) -> int:
     """Where a row or column of the input rectangle lies in the input buffer."""
     return pixel * layer.plane[axis] + pixel // layer.stride[axis] * layer.wrap[axis]
@@ -109,14 +110,14 @@ def _load(layer: Record, tile: Record, memory: Bytes, start: int, inputs: Bytes)
             _copy(source, target[: len(source)])
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _tap_positions(layer: Record, tile: Record, axis: int) -> NDArray[np.int64]:
     taps = np.arange(layer.kernel[axis])
     wraps = (tile.origin_phase[axis] + taps * layer.tap_phase[axis]) // layer.stride[axis]
     return taps * layer.tap_step[axis] + wraps * layer.wrap[axis]
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _gather(layer: Record, tile: Record, inputs: Bytes, channel: int, first: int, patches: Bytes) -> None:
     """The words that reach the staging window of each pixel, from pixel `first` of the grid on."""
     down, across = _tap_positions(layer, tile, 0), _tap_positions(layer, tile, 1)
@@ -149,7 +150,7 @@ def _gather_taps(
                     target[:] = 0
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _drain(
     layer: Record, hardware: Record, sums: NDArray[np.int32], filters: NDArray, first: int, results: Bytes
 ) -> None:
@@ -170,7 +171,7 @@ def _drain(
                 )
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _pool(layer: Record, tile: Record, rows: int, results: Bytes, y: int, x: int, pooled: NDArray) -> None:
     element = layer.pool_element
     pooled[:] = 0 if layer.average else -128
@@ -191,7 +192,7 @@ def _pool(layer: Record, tile: Record, rows: int, results: Bytes, y: int, x: int
                         pooled[index] = max(pooled[index], _signed(source[index], element))
 
 
-@njit(cache=True, nogil=True)
+@jit
 def _store(layer: Record, tile: Record, hardware: Record, results: Bytes, memory: Bytes, start: int) -> None:
     """Pools, rescales, adds the residual and writes each output pixel's bytes."""
     beats = -(-tile.words * hardware.rows // hardware.beat_bytes)

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from hasi.model import quantised as q
-from hasi.model.arithmetic import Element
 from hasi.model.graph import INPUT
+from hasi.model.int8 import layers as q
+from hasi.model.int8.arithmetic import Element
 from hasi.model.ops import AvgPool, Window
-from hasi.model.rescaling import average_divisors
+from hasi.model.quantise.rescaling import average_divisors
+from scheduler.compiler.planner import make_plan
+from scheduler.compiler.profiler import profile_model
 from scheduler.hardware import MUX_PATTERNS, PRESETS
-from scheduler.online import Scheduler
-from scheduler.plan import make_plan
-from scheduler.profiler import profile_model
+from scheduler.runtime.online import Scheduler
 
 TINY = PRESETS["tiny"]
 # Buffers so small that most random layers are tiled, sliced or streamed.

@@ -32,7 +32,7 @@ def test_a_wheel_holds_every_module_and_asset_and_nothing_else(tmp_path):
     subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True, stdout=subprocess.DEVNULL)
     with zipfile.ZipFile(*(tmp_path / "dist").glob("*.whl")) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == sources
-    assert {"hw/harness.cpp", "hasi/data/assets/coffee.png"} < sources
+    assert {"hw/cosim/harness.cpp", "hasi/data/assets/coffee.png"} < sources
 
 
 def test_every_import_is_a_declared_dependency():

@@ -1,6 +1,7 @@
 """DeepAbstract's smaller network."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -8,14 +9,15 @@ import torch
 from hasi.api.models import Model
 from hasi.data.dataset import ImageSet
 from hasi.errors import InputError
-from hasi.model import ops
 from hasi.model.graph import Graph
+from hasi.model.onnx_export import save_onnx
 from hasi.model.simplify import fold_batch_norm
+from hasi.model.torch_modes import own_modes
 from hasi.progress import Progress, no_progress
 from hasi.scan import abstraction
 from hasi.scan.accuracy import accuracy
 from hasi.scan.dense import to_fully_connected
-from hasi.scan.pictures import MIN_IMAGES, labels_within, sample_size
+from hasi.scan.pictures import MIN_IMAGES, sample_size
 
 CONVOLUTIONS = ("filters", "dense", "keep")
 MAX_IMAGES = 2048
@@ -41,12 +43,12 @@ class Abstraction:
     held_out_accuracy: float
     held_out_images: int
 
+    def save(self, path: str | Path) -> None:
+        """Writes the smaller network as ONNX."""
+        save_onnx(self.graph, path)
 
-def _parameters(graph: Graph) -> int:
-    layers = [node.op for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Linear)]
-    return sum(layer.weight.size + layer.bias.size for layer in layers)
 
-
+@own_modes()
 def abstract(
     model: Model,
     images: ImageSet,
@@ -64,7 +66,7 @@ def abstract(
         raise InputError(f"--convolutions takes {', '.join(CONVOLUTIONS)}, not {convolutions!r}")
     if not 0 < min_accuracy <= 1:
         raise InputError(f"--min-accuracy must be above 0 and at most 1, not {min_accuracy}")
-    if (given := labels_within(images, len(model.labels))) is None or len(images) < MIN_IMAGES:
+    if (given := model.classes.label(images).labels) is None or len(images) < MIN_IMAGES:
         raise InputError(
             f"measuring accuracy takes {MIN_IMAGES} or more labelled images, unlike {images.name}"
         )
@@ -86,8 +88,8 @@ def abstract(
     return Abstraction(
         graph=merged,
         layers=tuple(MergedLayer(name, graph.shapes[name][0], merged.shapes[name][0]) for name in layers),
-        original_parameters=_parameters(original),
-        parameters=_parameters(merged),
+        original_parameters=original.learned_values,
+        parameters=merged.learned_values,
         original_accuracy=before,
         accuracy=accuracy(merged, *search),
         images=len(rows) - kept,

@@ -1,6 +1,6 @@
 """Makes adversarial examples for a local model, to measure its detector with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -10,33 +10,47 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hasi.api.deploy import ProfileSource, deploy
+from hasi.api.deployment.profiles import ProfileSource, deploy, identity
 from hasi.api.models import Model
 from hasi.attacks.aware import Aware
 from hasi.attacks.eot import Defence, Eot
-from hasi.attacks.folder import Attempt, Outcome, Record, digest, open_folder, png, save_record
+from hasi.attacks.folder import (
+    Attempt,
+    Outcome,
+    Record,
+    check_unused,
+    detector_text,
+    open_record,
+    png,
+    save_record,
+)
 from hasi.attacks.minimal import Minimal
-from hasi.attacks.network import Network
 from hasi.attacks.norms import LEVEL, ChangedPixels, ElasticNet, LargestChange
 from hasi.attacks.search import Example, Strategy, search
-from hasi.attacks.sets import check_benign
 from hasi.attacks.settings import Attack
+from hasi.attacks.surrogate import channels_first, surrogate
 from hasi.data.dataset import ImageSet, Sample
 from hasi.data.preprocess import Pixels
-from hasi.detect.backend import Logits
 from hasi.detect.plus import PlusDetector, is_near_tie
 from hasi.detect.profile import Profile
+from hasi.digests import pixels_digest
 from hasi.errors import InputError
-from hasi.files import check_folder, write_whole
+from hasi.evaluate.sets import check_benign, label_benign
+from hasi.files import write_whole
+from hasi.locks import holding
 from hasi.model.devices import usable_device
+from hasi.model.torch_modes import own_modes
+from hasi.model.trainable import TorchModel
+from hasi.passes import Logits, run_one
 from hasi.progress import Progress, no_progress
 from scheduler.hardware import Hardware
-from scheduler.noise import draw_noise
+from scheduler.runtime.noise import draw_noise
 from scheduler.software import SoftwareBackend
 
 GUIDE_IMAGES = 48  # `aware` takes its target classes from this many of the images
 
 
+@own_modes()
 def attack(
     model: Model,
     images: ImageSet,
@@ -57,25 +71,39 @@ def attack(
     """
     if batch < 1 or (count is not None and count < 1):
         raise InputError("--count and --batch must be at least 1")
-    check_folder(folder := Path(folder))
+    check_unused(folder := Path(folder))
     check_benign(images)
-    device = usable_device(device)
+    images, _ = label_benign(images, model.classes)
     deployment, fitted = deploy(model, Hardware(), profile)
     shuffled = images.select(np.random.default_rng(0).permutation(len(images)))
-    network = Network(model.graph, deployment.preprocessing, device, precision)
+    network = surrogate(model.graph, deployment.preprocessing, usable_device(device), precision)
     attacker = _Attacker(settings, network, SoftwareBackend(deployment, seed), fitted, shuffled)
-    detector = repr(fitted.detector("hasi+")) if settings.name == "eot" else None
-    record = open_folder(folder, Record(model.graph.name, fitted.fingerprint, settings, precision, detector))
+    detector = detector_text(fitted.detector("hasi+")) if settings.name == "eot" else None
+    wanted = Record(model.graph.name, fitted.fingerprint, identity(fitted), settings, precision, detector)
+    with holding(folder, "attack"):
+        record = open_record(folder, wanted, attacker.logits)
+        return _extend(record, attacker, shuffled.samples[:count], folder, batch, progress)
+
+
+def _extend(
+    record: Record,
+    attacker: "_Attacker",
+    chosen: Sequence[Sample],
+    folder: Path,
+    batch: int,
+    progress: Progress,
+) -> Record:
+    """Attacks those of the chosen images that the record lacks, and saves it after each batch."""
+    settings, network, passed = attacker.settings, attacker.network, 0
     seen = {one.digest for one in record.attempts if not one.example or (folder / one.example.file).exists()}
-    chosen, passed = shuffled.samples[:count], 0
 
     def pending() -> Iterator[_Source]:
         nonlocal passed
         for sample in chosen:
-            pixels = deployment.preprocessing.fit(sample.read())
+            pixels = attacker.profile.preprocessing.fit(sample.read())
             passed += 1
-            if digest(pixels) not in seen:
-                seen.add(digest(pixels))
+            if pixels_digest(pixels) not in seen:
+                seen.add(pixels_digest(pixels))
                 yield attacker.aim(sample, pixels)
 
     def report(done: int) -> None:
@@ -83,9 +111,9 @@ def attack(
         progress(f"Attacking: {len(record.examples)} examples", steps, len(chosen) * settings.iterations)
 
     queue = pending()
-    while sources := list(islice(queue, batch)):
+    while sources := list(islice(queue, min(batch, len(chosen)))):
         pixels, targets = np.stack([s.pixels for s in sources]), [s.target for s in sources]
-        strategy, deployed = attacker.strategy(targets), attacker.backend.logits
+        strategy, deployed = attacker.strategy(targets), attacker.logits
         found = search(
             network, deployed, strategy, pixels, targets, settings.confidence, settings.iterations, report
         )
@@ -107,14 +135,17 @@ class _Source:
 @dataclass(frozen=True, eq=False)
 class _Attacker:
     settings: Attack
-    network: Network
+    network: TorchModel
     backend: SoftwareBackend
     profile: Profile
     images: ImageSet
 
+    def logits(self, pixels: Pixels) -> Logits:
+        return run_one(self.backend, self.profile.preprocessing.fit(pixels)).logits
+
     def aim(self, sample: Sample, pixels: Pixels) -> _Source:
-        """The target is never the model's answer, nor the true class of an image that it gets wrong."""
-        logits = self.backend.logits(pixels)
+        """Chooses a target that is neither the model's answer nor the image's label."""
+        logits = self.logits(pixels)
         prediction = int(logits.argmax())
         others = set(self._guides if self.settings.name == "aware" else range(len(logits))) - {prediction}
         if not others:
@@ -131,7 +162,7 @@ class _Attacker:
                 return Minimal(LargestChange())
             case "aware":
                 guides = np.array([self._guides[target] for target in targets], np.float32)
-                return Aware(torch.tensor(guides, device=self.network.device), beta)
+                return Aware(torch.tensor(guides, device=self.network.gain.device), beta)
             case "eot":
                 return self._eot()
         return Minimal(ElasticNet(beta, keeps_least_l1=settings.name == "ead-l1"))
@@ -140,10 +171,10 @@ class _Attacker:
     def _guides(self) -> dict[int, Logits]:
         """By class, the logits of a benign image that the model puts there."""
         pictures = (self.profile.preprocessing.fit(s.read()) for s in self.images.samples[-GUIDE_IMAGES:])
-        return {int(logits.argmax()): logits for logits in map(self.backend.logits, pictures)}
+        return {int(logits.argmax()): logits for logits in map(self.logits, pictures)}
 
     def _eot(self) -> Eot:
-        """Against the second pass that the detector gives an image of the margin that is aimed for."""
+        """Aims at the second pass that the detector gives an image with the wanted margin."""
         detector, deployment, rng = self.profile.detector("hasi+"), self.backend.deployment, self.backend.rng
         assert isinstance(detector, PlusDetector)
         settings, expected = self.settings, detector.expectation
@@ -152,14 +183,14 @@ class _Attacker:
         assert settings.margin
         typical = expected.median_margin
         tied = is_near_tie(settings.confidence + settings.margin * typical, typical)
-        probe = detector.probe.gentler() if tied else detector.probe
+        noisy = detector.probe.gentler() if tied else detector.probe
 
         def second_pass(images: Tensor) -> Tensor:
             pictures = (images.detach() * 255).round().byte().cpu().numpy()
-            places = np.stack([probe.view(pixels, rng).ravel() for pixels in pictures])
+            places = np.stack([noisy.view(pixels, rng).ravel() for pixels in pictures])
             altered = images.flatten(1).gather(1, torch.tensor(places, device=images.device))
-            noise = draw_noise(deployment.tables, probe.rate, deployment.hardware.rows, rng)
-            return self.network.thinned(noise.thresholds)(altered.view(images.shape))
+            noise = draw_noise(deployment.tables, noisy.rate, deployment.hardware.rows, rng)
+            return self.network.sparsified(noise.thresholds)(channels_first(altered.view(images.shape)))
 
         if tied:
             defence = Defence(second_pass, 1, 0, typical, headroom=0)
@@ -170,7 +201,7 @@ class _Attacker:
 
 
 def _saved(source: _Source, example: Example | None, folder: Path) -> Attempt:
-    key, outcome = digest(source.pixels), None
+    key, outcome = pixels_digest(source.pixels), None
     if example:
         change = (example.pixels.astype(np.float64) - source.pixels) / 255
         sizes = int(change.any(axis=2).sum()), float(np.linalg.norm(change)), float(abs(change).max())

@@ -5,30 +5,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hasi.api.deploy import deploy_uncalibrated
+from hasi.api.deployment.diagnosis import float_logits, likely_cause
+from hasi.api.deployment.profiles import deploy_uncalibrated
 from hasi.api.models import Model
-from hasi.attacks.folder import digest
-from hasi.attacks.sets import check_benign
 from hasi.data.dataset import ImageSet
+from hasi.data.likeness import DistinctCount
 from hasi.detect.calibration import BenignSet, allowed_false_positives
 from hasi.detect.fitting import fit_methods
 from hasi.detect.profile import METHODS, Profile, fingerprint
-from hasi.errors import InputError
+from hasi.detect.trust import DEFAULT_LIMITS, Limits, main_classes
+from hasi.digests import pixels_digest
+from hasi.errors import InputError, UntrustedError
+from hasi.evaluate.sets import check_benign, label_benign
 from hasi.progress import Progress, no_progress
 from scheduler.hardware import Hardware
-from scheduler.noise import noisy_layers
+from scheduler.runtime.noise import noisy_layers
 from scheduler.software import SoftwareBackend
-
-LEAST_AGREEMENT = 0.9  # the zoo's networks reach 95% or more
 
 
 @dataclass(frozen=True)
 class Calibration(Profile):
-    int8_agreement: float  # share of the images that the int8 and the float model put in the same class
-
-    @property
-    def suits_int8(self) -> bool:
-        return self.int8_agreement >= LEAST_AGREEMENT
+    unused_labels: str | None  # why names in the data could not serve as labels
 
 
 def calibrate(
@@ -38,25 +35,38 @@ def calibrate(
     *,
     methods: Collection[str] = (),
     seed: int | None = None,
+    limits: Limits = DEFAULT_LIMITS,
     progress: Progress = no_progress,
 ) -> Calibration:
-    """`fpr` bounds the expected false-positive rate on new images like these. Labels are not used.
+    """Fits the int8 ranges, and `methods` or else every detector, to benign images.
 
-    Without `methods`, all are fitted. Copies of an image count once.
+    `fpr` bounds the expected false-positive rate on new images like these. Copies of an image count once.
+    Labels only serve to check the model. Raises `UntrustedError` if the result would fall short of `limits`.
     """
     allowed_false_positives(len(images), fpr)
     if unknown := [name for name in methods if name not in METHODS]:
         raise InputError(f"unknown method {unknown[0]!r}: name {', '.join(METHODS)}")
-    if len(model.labels) < 2:
-        raise InputError(f"{model.graph.name} has one output, and the detector needs a score for each class")
     check_benign(images)
-    images = _distinct(images, progress)
+    images, unused_labels = label_benign(images, model.classes, limits)
+    images, distinct = _without_copies(model, images, progress)
     allowed_false_positives(len(images), fpr)
-    float_classes: list[int] = []
+    if shortfall := limits.about_distinct(distinct, len(images)):
+        raise _refusal(shortfall, "thresholds from a few scenes flag most others, so add more varied images")
+
     # Each filter's rate has the same distribution on every design, so one profile serves them all.
-    deployment, ranges = deploy_uncalibrated(model, Hardware(), images, progress, float_classes.append)
+    deployment, ranges = deploy_uncalibrated(model, Hardware(), images, progress)
+    predictions = np.array(
+        [each.argmax() for each in float_logits(model, images, model.preprocessing, progress)]
+    )
+    accuracy = None if images.labels is None else float(np.mean(predictions == images.labels))
+    seen, classes = main_classes(predictions), len(model.labels)
+    if shortfall := limits.about_accuracy(accuracy, classes) or limits.about_classes(
+        seen, classes, len(images)
+    ):
+        raise _refusal(shortfall, likely_cause(model, images, predictions, progress))
     if not noisy_layers(deployment.tables):
         raise InputError(f"{model.graph.name} has no layer between its first and last to take the noise")
+
     benign = BenignSet(
         SoftwareBackend(deployment, seed),
         lambda index: model.preprocessing.fit(images.samples[index].read()),
@@ -64,21 +74,39 @@ def calibrate(
         fpr,
         progress,
     )
+    agreement = float(np.mean(predictions == [logits.argmax() for logits in benign.dense]))
+    if shortfall := limits.about_agreement(agreement):
+        raise _refusal(
+            shortfall, "some layer's channels probably differ too much in size to share an int8 scale"
+        )
+    assert model.scores
     return Calibration(
         model=model.graph.name,
         fingerprint=fingerprint(deployment.model),
+        architecture=model.graph.architecture,
+        scores=model.scores,
         images=len(images),
         false_positive_rate=fpr,
         detectors=fit_methods(benign, methods or METHODS),
         preprocessing=model.preprocessing,
         ranges=ranges,
-        int8_agreement=float(np.equal(float_classes, [logits.argmax() for logits in benign.dense]).mean()),
+        int8_agreement=agreement,
+        accuracy=accuracy,
+        classes_seen=seen,
+        distinct_images=distinct,
+        unused_labels=unused_labels,
     )
 
 
-def _distinct(images: ImageSet, progress: Progress) -> ImageSet:
-    first: dict[str, int] = {}
+def _without_copies(model: Model, images: ImageSet, progress: Progress) -> tuple[ImageSet, int]:
+    """Returns the images that differ at all, and how many of those are not near-copies."""
+    first, distinct = dict[str, int](), DistinctCount()
     for index, sample in enumerate(images):
         progress("Looking for copies", index, len(images))
-        first.setdefault(digest(sample.read()), index)
-    return images.select(first.values())
+        first.setdefault(pixels_digest(picture := sample.read()), index)
+        distinct.add(model.preprocessing.fit(picture))
+    return images.select(first.values()), len(distinct)
+
+
+def _refusal(shortfall: str, cause: str) -> UntrustedError:
+    return UntrustedError(f"no profile was made: {shortfall}.\nThe likely cause: {cause}.")

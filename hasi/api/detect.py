@@ -4,27 +4,20 @@ A bundle on a board needs neither PyTorch nor Numba, so whatever needs those is 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hasi.api.deployment.backends import BACKENDS, BITSTREAM, open_backend
 from hasi.data.dataset import ImageSet
-from hasi.detect.backend import Backend
+from hasi.detect.trust import DEFAULT_LIMITS, Limits
 from hasi.errors import InputError
-from hw.driver import DriverBackend
-from hw.pynq_transport import PynqTransport
-from scheduler.backend import Deployment
 from scheduler.bundle import Bundle
 from scheduler.hardware import Hardware
-from scheduler.plan import Plan, make_plan
 
 if TYPE_CHECKING:
-    from hasi.api.deploy import ProfileSource
+    from hasi.api.deployment.profiles import ProfileSource
     from hasi.api.models import Model
-
-BACKENDS = ("software", "sim", "rtl", "board")
-BITSTREAM = Path("dyscnn.bit")
 
 
 @dataclass(frozen=True)
@@ -46,36 +39,6 @@ class Unreadable:
     cause: str
 
 
-@contextmanager
-def open_backend(
-    name: str,
-    deployment: Deployment,
-    seed: int | None = None,
-    *,
-    plan: Plan | None = None,
-    bitstream: str | Path = BITSTREAM,
-) -> Iterator[Backend]:
-    """`plan` is a bundle's. A bundle has no layers for `software` to run, so it gets the simulator."""
-    hardware = deployment.hardware
-    if name == "software" and plan is None:
-        from scheduler.software import SoftwareBackend
-
-        yield SoftwareBackend(deployment, seed)
-        return
-    plan = plan or make_plan(deployment.model, hardware)
-    if name == "board":
-        yield DriverBackend(deployment, plan, PynqTransport(bitstream), seed)
-    elif name == "rtl":
-        from hw import harness, verilator
-
-        with harness.launch(verilator.build(hardware), hardware) as transport:
-            yield DriverBackend(deployment, plan, transport, seed)
-    else:
-        from sim.backend import SimBackend
-
-        yield SimBackend(deployment, seed, plan=plan)
-
-
 def detect(
     model: "Model | Bundle",
     images: ImageSet,
@@ -86,8 +49,9 @@ def detect(
     profile: "ProfileSource" = None,
     seed: int | None = None,
     bitstream: str | Path = BITSTREAM,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> Iterator[ImageVerdict | Unreadable]:
-    """Checks its arguments at once, then yields one result for each image as it is reached."""
+    """Judges each image. It checks its arguments at once, and yields each result as it is reached."""
     if backend not in BACKENDS:
         raise InputError(f"unknown backend {backend!r}: name {', '.join(BACKENDS)}")
     if isinstance(model, Bundle):
@@ -98,10 +62,11 @@ def detect(
             raise InputError(
                 f"the bundle was built for hardware {plan.hardware.name!r}, not {hardware.name!r}"
             )
+        limits.hold(fitted, len(model.labels), "the bundle's profile")
     else:
-        from hasi.api.deploy import deploy
+        from hasi.api.deployment.profiles import deploy
 
-        (deployment, fitted), plan = deploy(model, hardware or Hardware(), profile), None
+        (deployment, fitted), plan = deploy(model, hardware or Hardware(), profile, limits), None
     detector = fitted.detector(method)
 
     def verdicts() -> Iterator[ImageVerdict | Unreadable]:

@@ -1,28 +1,37 @@
 """Measures each method on benign images and adversarial examples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from hasi.api.deploy import ProfileSource, deploy
+from hasi.api.deployment.overhead import Overhead
+from hasi.api.deployment.profiles import ProfileSource, deploy, identity
 from hasi.api.models import Model
-from hasi.api.overhead import Overhead
-from hasi.attacks import evaluation as figures
-from hasi.attacks.evaluation import AttackResult, Curves, Histogram, Judged, MethodResult
-from hasi.attacks.folder import Record, digest, load_record
-from hasi.attacks.sets import check_benign, example_sets
-from hasi.data.dataset import ImageSet, Sample, load_images
+from hasi.api.report import evaluation_data, write_evaluation_report
+from hasi.attacks.folder import detector_text
+from hasi.data.classes import Classes
+from hasi.data.dataset import ImageSet
+from hasi.data.likeness import thumbnail
+from hasi.data.preprocess import Pixels
 from hasi.detect.profile import Profile
 from hasi.detect.stochastic import MAX_DISTANCE, HasiDetector, NoiseSchedule, StoppingRule
-from hasi.detect.trials import Trial, Trials
+from hasi.detect.trust import DEFAULT_LIMITS, Limits
 from hasi.detect.verdict import Detector
-from hasi.errors import InputError
-from hasi.files import make_folder
+from hasi.digests import code_digest, digest, pixels_digest
+from hasi.errors import InputError, UntrustedError
+from hasi.evaluate import figures
+from hasi.evaluate.examples import OTHER_CALIBRATION, OTHER_MODEL, ExampleSet, Tried, judged
+from hasi.evaluate.figures import AttackResult, Curves, Histogram, Judged, MethodResult
+from hasi.evaluate.sets import check_benign, check_not_classes, example_sets, label_benign
+from hasi.evaluate.sources import find_sources
+from hasi.evaluate.trials import Trials
+from hasi.files import make_folder, to_json, write_whole
+from hasi.passes import Logits, run_one
 from hasi.progress import Progress, no_progress
-from scheduler.backend import Deployment
 from scheduler.hardware import Hardware
+from scheduler.runtime.backend import Deployment
 from scheduler.software import SoftwareBackend
 
 FIXED_RATES = (0.1, 0.9)  # as in the paper's Figure 2
@@ -44,7 +53,7 @@ class Evaluation:
     host_ops: tuple[tuple[str, str], ...] = ()  # the name and kind of each layer that the overhead leaves out
 
     def missed_gates(self, min_detection: float | None = None, max_fpr: float | None = None) -> list[str]:
-        """For the first method, at its calibrated threshold. Each set of examples must pass on its own."""
+        """Returns the gates that the first method misses. Each set of examples must pass on its own."""
         (method, result), *_ = self.methods.items()
         missed = []
         if max_fpr is not None and (value := result.false_positives.value) > max_fpr:
@@ -55,6 +64,12 @@ class Evaluation:
             elif (value := attack.detected[method].calibrated.value) < (min_detection or 0):
                 missed.append(f"{method} detects {value:.1%} of {attack.data}, under {min_detection:.1%}")
         return missed
+
+    def save_json(self, path: str | Path) -> None:
+        write_whole(Path(path), to_json(evaluation_data(self, ())))
+
+    def save_report(self, path: str | Path, model: Model) -> None:
+        write_evaluation_report(self, model, path)
 
 
 def evaluate(
@@ -70,57 +85,72 @@ def evaluate(
     profile: ProfileSource = None,
     seed: int | None = None,
     cache: str | Path | None = None,
+    limits: Limits = DEFAULT_LIMITS,
     progress: Progress = no_progress,
 ) -> Evaluation:
-    """Without `methods`, all in the profile. `cache` is a folder of results, for a later run to go on from.
+    """Measures detection, false positives and overhead.
 
-    Each of `adversarial` is a folder from `attack`, any other DATA, or a folder of sets. In DATA, an image
-    that is given its label is left out as a failed attack, and images of one name count as of one source.
+    Without `methods`, it measures all in the profile. `cache` is a folder of results, for a later run to go
+    on from. Each of `adversarial` is a folder from `attack`, any other DATA, or a folder of sets. In DATA, an
+    image that is given its label is left out as a failed attack.
     """
     if not 0 <= matched_fpr < 1 or tries < 1:
         raise InputError("--matched-fpr must be at least 0 and below 1, and --tries at least 1")
-    paths = map(Path, [adversarial] if isinstance(adversarial, str | Path) else adversarial)
-    sets = [_open(folder) for path in paths for folder in example_sets(path, len(model.labels))]
-    check_benign(benign, (ImageSet(str(each.path), each.samples) for each in sets if each.samples))
-    labels = benign.labels
-    deployment, fitted = deploy(model, hardware or Hardware(), profile)
+    classes, paths = model.classes, [adversarial] if isinstance(adversarial, str | Path) else adversarial
+    groups = {
+        path: [ExampleSet.open(p, classes) for p in example_sets(Path(path), classes, benign)]
+        for path in paths
+    }
+    sets = [each for group in groups.values() for each in group]
+    check_benign(benign, (each.images for each in sets if len(each.images)))
+    benign, _ = label_benign(benign, classes, limits)
+    deployment, fitted = deploy(model, hardware or Hardware(), profile, limits)
     detectors = {name: fitted.detector(name) for name in methods or fitted.detectors or ["hasi+"]}
     fixed = {f"rate {rate}": _one_pass_at(rate) for rate in FIXED_RATES if histograms}
     trials = software_trials(deployment, fitted, seed, Path(cache) if cache else None)
 
-    def run(stage: str, samples: Sequence[Sample], tries: int) -> list[_Tried]:
-        tried = []
-        for done, sample in enumerate(samples):
-            progress(stage, done, len(samples))
+    def run(stage: str, images: ImageSet, tries: int) -> list[Tried]:
+        results = []
+        for done, sample in enumerate(images):
+            progress(stage, done, len(images))
             pixels = deployment.preprocessing.fit(sample.read())
-            tried.append(_Tried(digest(pixels), trials.run(detectors | fixed, pixels, tries)))
-        return tried
+            results.append(
+                Tried(pixels_digest(pixels), thumbnail(pixels), trials.run(detectors | fixed, pixels, tries))
+            )
+        return results
 
-    found = [each.examples(run(f"Examples in {each.path.name}", each.samples, tries)) for each in sets]
+    tried = {each: run(f"Examples in {each.path.name}", each.images, tries) for each in sets}
+    for path, group in groups.items():
+        if not any(each.checked for each in group):
+            check_not_classes(Path(path), [[one.prediction for one in tried[each]] for each in group])
+    found = _sharing_sources([each.fooling(tried[each], classes) for each in sets])
     if not any(found):
         raise InputError(f"no image in --adversarial fools {model.graph.name}; were they made for it?")
-    overhead, clean = Overhead(deployment), run("Benign images", benign.samples, 1)
+    clean = run("Benign images", benign, 1)
+    _check_accuracy(benign, clean, classes, limits)
 
-    def judged(method: str) -> tuple[list[Judged], list[list[Judged]]]:
-        return _judged(clean, method), [_judged(examples, method) for examples in found if examples]
+    def split(method: str) -> tuple[list[Judged], list[list[Judged]]]:
+        return judged(clean, method), [judged(examples, method) for examples in found if examples]
 
-    results = {}
+    overhead, results = Overhead(deployment), {}
     for done, (method, detector) in enumerate(detectors.items()):
         progress("Simulating passes", done, len(detectors))
-        ordinary, attacked = judged(method)
+        ordinary, attacked = split(method)
         matched = figures.matched_threshold(ordinary, matched_fpr)
+        costs = [cost for group in (clean, *found) for one in group if (cost := overhead(one.trials[method]))]
         results[method] = MethodResult(
             detector.limit,
             matched,
             figures.false_positives(ordinary),
-            figures.by_class(ordinary, labels),
-            float(np.mean([overhead(one.trials[method]) for one in clean])),
-            max(overhead(one.trials[method]) for group in (clean, *found) for one in group),
+            figures.by_class(ordinary, benign.labels),
+            float(np.mean(costs[: len(clean)])) if costs else None,
+            max(costs, default=None),
             figures.detected(attacked, matched),
             figures.roc(ordinary, attacked),
         )
     attacks = tuple(
-        each.result(examples, results, fitted) for each, examples in zip(sets, found, strict=True)
+        each.result(tried[each], examples, results, _caveat(each, deployment, fitted))
+        for each, examples in zip(sets, found, strict=True)
     )
     noises = {name: name for name in fixed} | ({"adaptive": "hasi"} if "hasi" in detectors else {})
     return Evaluation(
@@ -134,74 +164,49 @@ def evaluate(
         attacks,
         figures.against("confidence", attacks),
         figures.against("beta", attacks),
-        {noise: figures.histogram(*judged(method)) for noise, method in noises.items()},
-        overhead.host_ops,
+        {noise: figures.histogram(*split(method)) for noise, method in noises.items()},
+        overhead.dense.host_ops,
     )
 
 
 def software_trials(deployment: Deployment, profile: Profile, seed: int | None, cache: Path | None) -> Trials:
     if cache:
         make_folder(cache)
-    setup = repr((profile.fingerprint, profile.preprocessing, deployment.hardware.rows))
+    setup = digest(identity(profile), deployment.hardware.rows, code_digest(__name__), np.__version__)
     return Trials(SoftwareBackend(deployment, seed), setup, seed, cache)
 
 
-@dataclass(frozen=True)
-class _Tried:
-    source: str
-    trials: dict[str, Trial]  # by method
-
-    @property
-    def prediction(self) -> int:
-        return next(iter(self.trials.values())).prediction
+def _sharing_sources(sets: list[list[Tried]]) -> list[list[Tried]]:
+    sources = find_sources([[(one.source, one.thumbnail) for one in examples] for examples in sets])
+    return [
+        [replace(one, source=source) for one, source in zip(*pair, strict=True)]
+        for pair in zip(sets, sources, strict=True)
+    ]
 
 
-def _judged(images: list[_Tried], method: str) -> list[Judged]:
-    pairs = ((one.source, one.trials[method]) for one in images)
-    return [Judged(source, trial.score, trial.flagged, trial.always_flagged) for source, trial in pairs]
+def _check_accuracy(benign: ImageSet, tried: list[Tried], classes: Classes, limits: Limits) -> None:
+    """Refuses labels that the model mostly gets wrong, since every image would then seem to fool it."""
+    if (labels := benign.labels) is None:
+        return
+    predictions = [one.prediction for one in tried]
+    if shortfall := limits.about_accuracy(float(np.mean(labels == predictions)), len(classes.names)):
+        cause = classes.better_reading(labels, predictions) or "they are not like its calibration images"
+        raise UntrustedError(f"in {benign.name}, {shortfall}.\nThe likely cause: {cause}.")
 
 
-@dataclass(frozen=True)
-class _Set:
-    path: Path
-    record: Record | None
-    samples: tuple[Sample, ...]
+def _caveat(examples: ExampleSet, deployment: Deployment, profile: Profile) -> str:
+    """Says if the examples were made for another model or, for `eot`, against another calibration."""
+    if not (record := examples.record):
+        return ""
 
-    def examples(self, tried: list[_Tried]) -> list[_Tried]:
-        """Those that fool the int8 model, each under the name of its source."""
-        if not self.record:
-            named = zip(tried, self.samples, strict=True)
-            return [_Tried(Path(s.name).name, one.trials) for one, s in named if one.prediction != s.label]
-        pairs = zip(tried, (attempt for attempt in self.record.attempts if attempt.example), strict=True)
-        return [
-            _Tried(attempt.digest, one.trials) for one, attempt in pairs if one.prediction == attempt.target
-        ]
+    def logits_of(picture: Pixels) -> Logits:
+        return run_one(SoftwareBackend(deployment), deployment.preprocessing.fit(picture)).logits
 
-    def result(
-        self, examples: list[_Tried], methods: dict[str, MethodResult], profile: Profile
-    ) -> AttackResult:
-        detected = {
-            method: figures.detected([_judged(examples, method)], result.matched_threshold)
-            for method, result in methods.items()
-            if examples
-        }
-        if not (record := self.record):
-            name, attempts = self.path.absolute().name, len(self.samples)
-            return AttackResult(name, str(self.path), None, attempts, len(examples), None, detected)
-        sources, counts = {one.source for one in examples}, (len(record.attempts), len(examples))
-        counted = [each.example for each in record.attempts if each.example and each.digest in sources]
-        name, strength = str(record.attack), figures.strength(counted, record.attack.confidence)
-        if record.fingerprint != profile.fingerprint:  # the recorded margins are not this model's
-            name, strength = f"{name} (other int8 model)", None
-        elif record.detector not in (None, repr(profile.detectors.get("hasi+"))):
-            name += " (other calibration)"
-        return AttackResult(name, str(self.path), record.attack, *counts, strength, detected)
-
-
-def _open(path: Path) -> _Set:
-    if record := load_record(path):
-        return _Set(path, record, load_images(*(path / example.file for example in record.examples)).samples)
-    return _Set(path, None, load_images(path).samples)
+    if not record.is_for(profile.fingerprint, identity(profile), examples.path, logits_of):
+        return OTHER_MODEL
+    return (
+        "" if record.detector in (None, detector_text(profile.detectors.get("hasi+"))) else OTHER_CALIBRATION
+    )
 
 
 def _one_pass_at(rate: float) -> Detector:

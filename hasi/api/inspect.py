@@ -1,19 +1,17 @@
 """A model's layers, their cost, and where each runs on a design."""
 
-import re
 from dataclasses import dataclass
-from math import prod
 
 from hasi.api.models import Model
 from hasi.errors import InputError
 from hasi.model import ops
 from hasi.model.graph import Graph
-from hasi.model.quantise import RESHAPED, quantise
+from hasi.model.quantise.lowering import RESHAPED, quantise
 from hasi.model.simplify import logits_of
 from hasi.model.topology import Row, Topology
+from scheduler.compiler.planner import make_plan
 from scheduler.hardware import Hardware
-from scheduler.plan import make_plan
-from scheduler.workloads import DEFAULT_SEED
+from sim.topology import DEFAULT_SEED
 
 FUSED = "fused"  # the note on a node that is part of another's layer, or moves no data
 AFTER_LOGITS = "after the logits"
@@ -38,17 +36,19 @@ class Inspection:
     macs: int
     parameters: int
     layers: tuple[LayerSummary, ...]
+    file_batch: int  # that the model's file fixes; the figures are for one image all the same
 
 
 def inspect(model: Model | Topology, hardware: Hardware | None = None) -> Inspection:
-    """Placement comes from the plan that the other commands would run."""
+    """Lists the layers. Their placement comes from the plan that the other commands would run."""
     hardware = hardware or Hardware()
     if isinstance(model, Topology):
         name, input_shape, layers = model.name, None, _rows(model, hardware)
     else:
         name, input_shape, layers = model.graph.name, model.graph.input_shape, _nodes(model.graph, hardware)
     macs, parameters = sum(layer.macs for layer in layers), sum(layer.parameters for layer in layers)
-    return Inspection(name, hardware.name, input_shape, macs, parameters, tuple(layers))
+    batch = 1 if isinstance(model, Topology) else model.graph.batch
+    return Inspection(name, hardware.name, input_shape, macs, parameters, tuple(layers), batch)
 
 
 def _nodes(graph: Graph, hardware: Hardware) -> list[LayerSummary]:
@@ -58,7 +58,7 @@ def _nodes(graph: Graph, hardware: Hardware) -> list[LayerSummary]:
     places |= {name: ("host", plan.spilled.get(name, "")) for name, _ in plan.host_ops}
     layers, after_logits = [], {logits}
     for node in graph.nodes:
-        moves_nothing = isinstance(node.op, ops.Flatten | ops.Unflatten)
+        moves_nothing = node.op.only_reshapes
         if node.inputs[0] in after_logits:
             after_logits.add(node.name)
         if node.name in after_logits - {logits} and not moves_nothing:
@@ -68,7 +68,14 @@ def _nodes(graph: Graph, hardware: Hardware) -> list[LayerSummary]:
             places[node.name] = "host" if spilled else "accelerator", FUSED
         shape = graph.shapes[node.name]
         layers.append(
-            LayerSummary(node.name, _name(node.op), shape, *_cost(node.op, shape), *places[node.name])
+            LayerSummary(
+                node.name,
+                node.op.kind,
+                shape,
+                node.op.macs(shape),
+                node.op.learned_values,
+                *places[node.name],
+            )
         )
         if node.name + RESHAPED in places:
             layers.append(LayerSummary(node.name + RESHAPED, "reshape", shape, 0, 0, "host", ""))
@@ -89,19 +96,3 @@ def _rows(topology: Topology, hardware: Hardware) -> list[LayerSummary]:
         )
         for row in topology.rows
     ]
-
-
-def _cost(op: ops.Op, output: ops.Shape) -> tuple[int, int]:
-    """Multiply-adds and parameters. The IR holds a missing bias as zeros, which do not count."""
-    match op:
-        case ops.Conv(weight, bias) | ops.Linear(weight, bias):
-            return weight.size * prod(output[1:]), weight.size + (bias.size if bias.any() else 0)
-        case ops.Affine(scale, shift):
-            return 0, scale.size + shift.size
-    return 0, 0
-
-
-def _name(op: ops.Op) -> str:
-    return (
-        op.kind if isinstance(op, ops.Activation) else re.sub(r"\B([A-Z])", r"_\1", type(op).__name__).lower()
-    )

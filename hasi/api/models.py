@@ -1,21 +1,26 @@
 """The MODEL argument: a zoo name, an ONNX file or a torch module, with its preprocessing and class names."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hasi.data.classes import Classes
 from hasi.data.labels import read_class_names
 from hasi.data.preprocess import NO_FLAGS, Preprocessing, PreprocessingFlags
 from hasi.errors import InputError
 from hasi.model import zoo
 from hasi.model.graph import Graph
+from hasi.model.scores import Scores, scores_of
+from hasi.model.simplify import logits_of
+from hasi.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from torch.nn import Module
 
-MAX_CLASSES = 2**22  # ImageNet-21k has 22,000; a single layer under study may have millions of outputs
+MAX_OUTPUTS = 2**22  # ImageNet-21k has 22,000; a single layer under study may have millions of outputs
 
 _OTHER_SUFFIXES = {
     ".csv": "a topology has no weights, so it works only with the timing commands, such as `hasi simulate`",
@@ -34,9 +39,34 @@ _OTHER_SUFFIXES = {
 class Model:
     graph: Graph
     preprocessing: Preprocessing
-    labels: tuple[str, ...]  # one name for each class
+    labels: tuple[str, ...]  # one name for each class; none if it is not a classifier
     flags: PreprocessingFlags = NO_FLAGS  # what the user set, as opposed to the defaults
     in_zoo: bool = False
+    label_offset: int = 0  # the model's class for the data's label 0
+
+    @cached_property
+    def scores(self) -> Scores | None:
+        """What the outputs are, if it is a classifier."""
+        return scores_of(self.graph)
+
+    @cached_property
+    def classes(self) -> Classes:
+        """Raises InputError unless it is a classifier."""
+        self.check_classifier()
+        return Classes(self.labels, self.label_offset)
+
+    def check_classifier(self) -> None:
+        if self.scores:
+            return
+        graph = self.graph
+        shape = max(graph.shapes[graph.output], graph.shapes[logits_of(graph)], key=len)
+        if prod(shape) == 1:
+            found = "one plain number (if that is the logit of two classes, end the model with a Sigmoid)"
+        else:
+            found = f"a {' x '.join(map(str, shape))} map"
+        raise InputError(
+            f"{graph.name} is not a classifier: it gives {found}, and this needs a score for each class"
+        )
 
 
 def load_model(
@@ -46,33 +76,38 @@ def load_model(
     input_shape: Sequence[int] | None = None,
     weights: str | Path | None = None,
     labels: str | Path | None = None,
+    label_offset: int = 0,
+    progress: Progress = no_progress,
 ) -> Model:
-    """A module needs `input_shape`, as (channels, height, width), and is left unchanged.
+    """Loads a zoo network by name, an ONNX file, a PyTorch module or a graph.
 
-    `weights` is a safetensors file for a zoo network, and `labels` a file of class names.
+    A module needs `input_shape`, as (channels, height, width), and is left unchanged. `weights` is a
+    safetensors file for a zoo network, and `labels` a file of class names. The data's label k is the model's
+    class k + `label_offset`.
     """
     in_zoo = isinstance(source, str | Path) and str(source) in zoo.NETWORKS
     if weights and not in_zoo:
         raise InputError(f"--weights goes with a zoo network ({', '.join(zoo.NETWORKS)})")
     if in_zoo:
-        graph = zoo.load(str(source), Path(weights) if weights else None)
+        graph = zoo.load(str(source), Path(weights) if weights else None, progress)
     elif isinstance(source, str | Path):
         graph = _read_file(Path(source))
     else:
         graph = source if isinstance(source, Graph) else _read_module(source, input_shape)
     if input_shape is not None and tuple(input_shape) != graph.input_shape:
         raise InputError(f"{graph.name} takes shape {graph.input_shape}, not {tuple(input_shape)}")
-    classes = prod(graph.shapes[graph.output])
-    if classes > MAX_CLASSES:
-        raise InputError(f"{graph.name} has {classes:,} outputs, past the limit of {MAX_CLASSES:,} classes")
-    if labels:
-        names = read_class_names(Path(labels), classes)
-    elif in_zoo and classes == zoo.CLASSES:
-        names = read_class_names(zoo.CLASS_NAMES, classes)
-    else:
-        names = tuple(f"class {index}" for index in range(classes))
+    if (outputs := prod(graph.shapes[graph.output])) > MAX_OUTPUTS:
+        raise InputError(f"{graph.name} has {outputs:,} outputs, past the limit of {MAX_OUTPUTS:,}")
     defaults = zoo.PREPROCESSING if in_zoo else Preprocessing(graph.input_shape)
-    return Model(graph, flags.apply(defaults), names, flags, in_zoo)
+    model = Model(graph, flags.apply(defaults), (), flags, in_zoo, label_offset)
+    if labels or label_offset:
+        model.check_classifier()
+    classes = max(2, outputs) if model.scores else 0
+    if abs(label_offset) > classes:
+        raise InputError(f"--label-offset is {label_offset}, but {graph.name} has {classes} classes")
+    if labels or (in_zoo and classes == zoo.CLASSES):
+        return replace(model, labels=read_class_names(Path(labels or zoo.CLASS_NAMES), classes, label_offset))
+    return replace(model, labels=tuple(f"class {index}" for index in range(classes)))
 
 
 def _read_file(path: Path) -> Graph:
@@ -80,7 +115,7 @@ def _read_file(path: Path) -> Graph:
         raise InputError(f"cannot load {path} as a model: {_OTHER_SUFFIXES[suffix]}")
     if suffix != ".onnx":
         raise InputError(f"unknown model {str(path)!r}: name {', '.join(zoo.NETWORKS)} or an .onnx file")
-    from hasi.model.onnx_import import load_onnx
+    from hasi.model.from_onnx.importer import load_onnx
 
     return load_onnx(path)
 

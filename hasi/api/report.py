@@ -11,21 +11,20 @@ from hasi.files import write_whole
 if TYPE_CHECKING:
     from hasi.api.evaluate import Evaluation
     from hasi.api.models import Model
-    from hasi.api.simulate import Simulation
-    from hasi.api.topology import TopologySimulation
+    from hasi.api.results.simulation import SavedSimulation
     from hasi.scan.result import ScanResult
 
 
-def write_simulation_report(result: "Simulation | TopologySimulation", path: str | Path) -> None:
-    from hasi.api.simulation_data import simulation_data
+def write_simulation_report(result: "SavedSimulation", path: str | Path) -> None:
+    from hasi.api.results.simulation import simulation_data
     from hasi.report.simulation_page import simulation_page
 
     write_whole(Path(path), simulation_page(simulation_data(result)))
 
 
-def write_trace(result: "Simulation | TopologySimulation", path: str | Path) -> None:
-    """For https://ui.perfetto.dev."""
-    from hasi.api.simulation_data import simulation_data
+def write_trace(result: "SavedSimulation", path: str | Path) -> None:
+    """Writes a timeline for https://ui.perfetto.dev."""
+    from hasi.api.results.simulation import simulation_data
     from sim.timeline import timeline
 
     trace = timeline(result, simulation_data(result)["notes"])
@@ -41,7 +40,7 @@ def write_evaluation_report(
 
 
 def write_scan_report(result: "ScanResult", model: "Model", path: str | Path) -> None:
-    from hasi.api.scan_data import scan_data
+    from hasi.api.results.scan import scan_data
     from hasi.report.scan_page import scan_page
 
     trigger = result.findings.trigger

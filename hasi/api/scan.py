@@ -5,12 +5,14 @@ import secrets
 from hasi.api.models import Model
 from hasi.data.dataset import ImageSet
 from hasi.model.devices import usable_device
+from hasi.model.torch_modes import own_modes
 from hasi.progress import Progress, no_progress
 from hasi.scan import scanner
 from hasi.scan.classifier import Classifier
 from hasi.scan.result import ScanResult
 
 
+@own_modes()
 def scan(
     model: Model,
     images: ImageSet,
@@ -23,7 +25,8 @@ def scan(
     limit_work: bool = True,
     progress: Progress = no_progress,
 ) -> ScanResult:
-    """`images` are clean and labelled. Without a seed one is drawn, and the result records it."""
+    """Looks for a trojan, with clean and labelled images. Without a seed, one is drawn and recorded."""
+    images = model.classes.label(images)
     classifier = Classifier(model.graph, model.preprocessing, usable_device(device))
     if limit_work:
         scanner.check_work(classifier)

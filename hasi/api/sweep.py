@@ -5,21 +5,22 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hasi.api.sweep_files import PLOT, TABLE, write_files
-from hasi.api.sweep_results import Sweep, judge_designs
+from hasi.api.results.sweep import Sweep, judge_designs
+from hasi.api.results.sweep_files import PLOT, TABLE, write_files
+from hasi.digests import digest
 from hasi.errors import InputError
 from hasi.files import check_folder, check_writable
 from hasi.model.topology import Topology
 from hasi.progress import Progress, no_progress
-from scheduler.workloads import DEFAULT_SEED
 from sim.sweep.grid import Grid, make_grid
-from sim.sweep.identity import digest, grid_digests, simulator_digest
-from sim.sweep.journal import JOURNAL, open_journal
-from sim.sweep.points import Network, Point, Subject
+from sim.sweep.identity import grid_digests, simulator_digest
+from sim.sweep.journal import JOURNAL, SIMULATOR, open_journal
+from sim.sweep.points import Point, Source
 from sim.sweep.workers import run_locally, run_on_cluster
+from sim.topology import DEFAULT_SEED
 
 if TYPE_CHECKING:
-    from hasi.api.deploy import ProfileSource
+    from hasi.api.deployment.profiles import ProfileSource
     from hasi.api.models import Model
 
 __all__ = ["Sweep", "make_grid", "sweep"]
@@ -47,16 +48,15 @@ def sweep(
     if isinstance(model, Topology):
         if profile:
             raise InputError("a profile does not go with a topology, which holds only the layers' sizes")
-        subject: Subject = model
+        source: Source = model
         name, content, new_seed = model.name, digest([row.sizes for row in model.rows]), DEFAULT_SEED
     else:
-        from hasi.api.simulate import prepare  # late: a topology needs no PyTorch
+        from hasi.api.deployment.inference import prepare  # late: a topology needs no PyTorch
 
-        deployment = prepare(model, "dense", None, grid.base, profile).deployment
-        subject, graph = Network(deployment.model, deployment.tables), model.graph
-        content = digest(graph.input_shape, graph.nodes, [c.weight for c in deployment.model.convolutions])
-        name, new_seed = graph.name, secrets.randbits(SEED_BITS)
-    inputs = {"model or its weights": content, **grid_digests(grid), "version of HASI": simulator_digest()}
+        source = prepare(model, "dense", None, grid.base, profile).deployment
+        content = digest(model.graph.input_shape, model.graph.nodes, source.model)
+        name, new_seed = model.graph.name, secrets.randbits(SEED_BITS)
+    inputs = {"model or its weights": content, **grid_digests(grid), SIMULATOR: simulator_digest()}
 
     with open_journal(folder, inputs, seed, new_seed) as journal:
         for output in (TABLE, PLOT):
@@ -71,9 +71,7 @@ def sweep(
         missing = [point for point in points if point.index not in done]
         resumed = len(points) - len(missing)
         progress("Simulating points", resumed, len(points))
-        results = (
-            run_on_cluster(subject, missing, cluster) if cluster else run_locally(subject, missing, jobs)
-        )
+        results = run_on_cluster(source, missing, cluster) if cluster else run_locally(source, missing, jobs)
         with closing(results):
             for count, (index, timing) in enumerate(results, resumed + 1):
                 journal.add(index, timing)

@@ -1,6 +1,6 @@
 """Resource use against the board's budget."""
 
-from hw.synthesis import Synthesis
-from hw.synthesis import synthesise as synth
+from hw.build.synthesis import Synthesis
+from hw.build.synthesis import synthesise as synth
 
 __all__ = ["Synthesis", "synth"]

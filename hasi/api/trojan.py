@@ -3,14 +3,18 @@
 import secrets
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 
 import numpy as np
 
+from hasi.data.classes import Classes
 from hasi.data.dataset import ImageSet
 from hasi.data.preprocess import Preprocessing
 from hasi.errors import InputError
 from hasi.model.graph import Graph
+from hasi.model.onnx_export import save_onnx
 from hasi.model.ops import Floats
+from hasi.model.torch_modes import own_modes
 from hasi.progress import Progress, no_progress
 from hasi.scan.accuracy import accuracy
 from hasi.scan.pictures import labels_within
@@ -38,6 +42,10 @@ class Subject:
     def failed(self) -> bool:
         return self.attack_success is not None and self.attack_success < training.MIN_ATTACK_SUCCESS
 
+    def save(self, path: str | Path) -> None:
+        """Writes the model as ONNX."""
+        save_onnx(self.graph, path)
+
 
 def _labels(images: ImageSet) -> training.Labels:
     if (labels := images.labels) is None:
@@ -56,6 +64,7 @@ def _pixels(images: ImageSet) -> Floats:
     return pixels
 
 
+@own_modes()
 def trojan(
     architecture: str,
     train: ImageSet,
@@ -75,6 +84,8 @@ def trojan(
     architecture, backdoor = architecture.lower(), None
     if architecture not in ARCHITECTURES:
         raise InputError(f"unknown architecture {architecture!r}; choose from {', '.join(ARCHITECTURES)}")
+    if named := next((s.class_name for s in train if s.class_name and not s.class_name.is_number), None):
+        train, test = map(Classes(named.among).label, (train, test))  # `test` may lack some of the classes
     train_labels, test_labels = _labels(train), _labels(test)
     if train_labels.min() == (last := int(train_labels.max())):
         raise InputError(

@@ -4,23 +4,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from hasi.api.deploy import ProfileSource
+from hasi.api.deployment.inference import prepare
+from hasi.api.deployment.profiles import ProfileSource
 from hasi.api.models import Model
-from hasi.api.simulate import prepare
 from hasi.errors import InputError
 from hasi.files import check_writable
 from hasi.model.topology import Topology
+from hasi.passes import Request
 from hasi.progress import Progress, no_progress
-from hw import harness, tools, verilator
-from hw.verify import Verification, join
-from hw.verify import verify as compare
+from hw.cosim import harness, tools, verilator
+from hw.cosim.comparison import Verification, join
+from hw.cosim.comparison import verify as compare
 from scheduler.hardware import Hardware
-from scheduler.noise import parse_sparsity
-from scheduler.online import Scheduler
-from scheduler.plan import make_plan
-from scheduler.program import Program
-from scheduler.workloads import DEFAULT_SEED, workloads
-from sim.backend import Pass, SimBackend
+from scheduler.program.image import Program
+from scheduler.runtime.noise import parse_sparsity
+from sim.backend import SimBackend, TimingBackend
+from sim.topology import DEFAULT_SEED, RowPass, join_rows, workloads
 
 WAVEFORM_CYCLES = 1000
 
@@ -50,11 +49,11 @@ def verify(
 
     The `waveform` surrounds the first mismatch, or else starts with the run.
     """
-    checker, passes = _Checker(hardware, sparsity == "dense", host_masks, waveform, progress), list[Pass]()
-    inference = prepare(model, sparsity, image, checker.hardware, profile)
-    backend = SimBackend(inference.deployment, seed, host_masks=host_masks, record=passes.append)
-    inference.run(backend)
-    comparison, last = join([checker.check(program) for program in backend.last_programs]), passes[-1]
+    checker = _Checker(hardware, sparsity == "dense", host_masks, waveform, progress)
+    inference = prepare(model, sparsity, image, checker.hardware, profile, limits=None)
+    backend = SimBackend(inference.deployment, seed, host_masks=host_masks)
+    last, programs = backend.trace(inference.run(backend)[0][-1].request)
+    comparison = join([checker.check(program) for program in programs])
     return VerifiedPass(last.kind, last.realised_rate, comparison, last.host_ops, checker.record())
 
 
@@ -68,23 +67,22 @@ def verify_topology(
     waveform: str | Path | None = None,
     progress: Progress = no_progress,
 ) -> VerifiedPass:
-    """Each row is a Program of its own, with synthetic weights, input and masks. Equal rows share one run."""
+    """Checks each row as a Program of its own, with synthetic values. Equal rows share one run."""
     rate = mode if isinstance(mode := parse_sparsity(sparsity), float) else None
     checker = _Checker(hardware, rate is None, host_masks, waveform, progress)
     rows: dict[int, Verification] = {}
-    dropped = weights = 0.0
-    for work in workloads(topology, DEFAULT_SEED if seed is None else seed):
-        noise = None if rate is None else work.noise(rate, checker.hardware.rows)
-        scheduler = Scheduler(make_plan(work.model, checker.hardware), work.tables)
-        image, thresholds = work.row.image(work.seed), noise.thresholds if noise else None
-        result = checker.check(scheduler.program(image, thresholds, on_chip=not host_masks))
+    parts = []
+    for work in workloads(topology, checker.hardware, DEFAULT_SEED if seed is None else seed):
+        backend = TimingBackend(work.deployment, host_masks=host_masks)
+        timed, (program,) = backend.trace(Request(work.row.image(work.seed), work.noise(rate)))
+        parts.append(
+            RowPass(work.places, work.noisy_weights, replace(timed, request=Request(noise=timed.noise)))
+        )
+        result = checker.check(program)
         for place in work.places:
             rows[place] = replace(result, layers=(replace(result.layers[0], name=topology.rows[place].name),))
-        if noise:
-            count = work.noisy_weights * len(work.places)
-            dropped, weights = dropped + noise.realised_rate * count, weights + count
-    comparison, kind = join([rows[place] for place in sorted(rows)]), "dense" if rate is None else "noisy"
-    return VerifiedPass(kind, dropped / weights if weights else 0.0, comparison, (), checker.record())
+    whole, comparison = join_rows(topology, parts), join([rows[place] for place in sorted(rows)])
+    return VerifiedPass(whole.kind, whole.realised_rate, comparison, (), checker.record())
 
 
 class _Checker:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hw import export, templates
-from hw.estimate import Demand, estimate
+from hw.build import export, templates
+from hw.build.estimate import Demand, estimate
 from scheduler.boards import BOARDS
 from scheduler.hardware import Hardware
 

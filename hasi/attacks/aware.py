@@ -22,7 +22,7 @@ class Aware:
 
     def assess(self, step: Step) -> tuple[Tensor, Tensor]:
         cost = self._beta * (step.logits - self._guides).abs().sum(1) + total(step.delta.square())
-        return cost - self._weight * step.lead * ~step.reached, cost.detach()
+        return cost - self._weight * step.margin * ~step.reached, cost.detach()
 
     def advance(self, step: Step, delta: Tensor, direction: Tensor) -> Tensor:
         self._weight = (self._weight * torch.where(step.reached, 1 / WEIGHT_CHANGE, WEIGHT_CHANGE)).clamp(

@@ -1,9 +1,10 @@
 """An attack's folder: a PNG for each example, and a versioned record of every attempt."""
 
-import hashlib
 import io
 import json
-from dataclasses import asdict, dataclass, fields
+import re
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, replace
 from math import isfinite
 from pathlib import Path
 
@@ -11,12 +12,17 @@ import numpy as np
 from PIL import Image
 
 from hasi.attacks.settings import PRECISIONS, Attack
+from hasi.data.images import read_image
 from hasi.data.preprocess import Pixels
 from hasi.errors import InputError
-from hasi.files import make_folder, read_text, to_json, write_whole
+from hasi.files import check_folder, read_text, to_json, write_whole
+from hasi.passes import Logits
+from hasi.stored import Format, Stored
 
-FORMAT, VERSION = "hasi-attack", 1
 RECORD = "attack.json"
+REPLAYS = 3
+
+Deployed = Callable[[Pixels], Logits]  # the int8 model
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,8 @@ class Attempt:
 @dataclass(frozen=True)
 class Record:
     model: str
-    fingerprint: str  # of the int8 model
+    fingerprint: str  # of the int8 weights
+    identity: str | None  # of the whole model, with its preprocessing. Version 1 did not store it
     attack: Attack
     precision: str  # of the gradients and the float margins
     detector: str | None = None  # the settings of the one that `eot` is fitted to
@@ -58,9 +65,34 @@ class Record:
     def examples(self) -> list[Outcome]:
         return [attempt.example for attempt in self.attempts if attempt.example]
 
+    def is_for(self, fingerprint: str, identity: str, folder: Path, logits_of: Deployed) -> bool:
+        """Says whether it was made for this model. Without an identity, its examples must replay exactly."""
+        if self.identity or self.fingerprint != fingerprint:
+            return self.identity == identity
+        for attempt in [each for each in self.attempts if each.example][:REPLAYS]:
+            if attempt.example and (path := folder / attempt.example.file).exists():
+                logits = logits_of(read_image(path))
+                found = logits[attempt.target] - np.delete(logits, attempt.target).max()
+                if not np.isclose(found, attempt.example.int8_margin):
+                    return False
+        return True
 
-def digest(pixels: Pixels) -> str:
-    return hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:16]
+
+def detector_text(detector: object) -> str:
+    """Returns a detector's settings, without the Python class names, which may change."""
+    return re.sub(r"\w+\(", "(", str(detector))
+
+
+def _from_version_1(stored: Stored) -> Stored:
+    detector = stored.get("detector")
+    return (
+        {"precision": PRECISIONS[0]}
+        | stored
+        | {"identity": None, "detector": detector and detector_text(detector)}
+    )
+
+
+FORMAT = Format("hasi-attack", "record", (_from_version_1,))
 
 
 def png(pixels: Pixels) -> bytes:
@@ -70,7 +102,7 @@ def png(pixels: Pixels) -> bytes:
 
 
 def record_data(record: Record) -> dict[str, object]:
-    return {"format": FORMAT, "version": VERSION} | asdict(record)
+    return FORMAT.header | asdict(record)
 
 
 def save_record(record: Record, folder: Path) -> None:
@@ -78,17 +110,13 @@ def save_record(record: Record, folder: Path) -> None:
 
 
 def load_record(folder: Path) -> Record | None:
-    """None if `hasi attack` did not write that folder."""
+    """Returns None if `hasi attack` did not write that folder."""
     path = folder / RECORD
     if not path.exists():
         return None
     text = read_text(path)
-    try:
-        stored = json.loads(text)
-        if (found := (stored["format"], stored["version"])) != (FORMAT, VERSION):
-            raise ValueError(
-                f"it is {found[0]} version {found[1]!r}, and this release reads {FORMAT} {VERSION}"
-            )
+    with FORMAT.reading(path):
+        stored = FORMAT.upgrade(json.loads(text))
         attempts = tuple(
             Attempt(
                 str(each["source"]),
@@ -100,28 +128,34 @@ def load_record(folder: Path) -> Record | None:
             for each in stored["attempts"]
         )
         model, fingerprint = str(stored["model"]), str(stored["fingerprint"])
-        attack, precision = Attack(**stored["attack"]), str(stored.get("precision", PRECISIONS[0]))
-        return Record(model, fingerprint, attack, precision, stored.get("detector"), attempts)
-    except KeyError as error:
-        raise InputError(f"{path} is not a usable record: it has no {error} entry") from error
-    except (InputError, ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise InputError(f"{path} is not a usable record: {error}") from error
+        attack, precision = Attack(**stored["attack"]), str(stored["precision"])
+        return Record(model, fingerprint, stored["identity"], attack, precision, stored["detector"], attempts)
 
 
-def open_folder(folder: Path, wanted: Record) -> Record:
-    """What an earlier run of the same attack left there, or else a new record. Other content is refused."""
+def open_record(folder: Path, wanted: Record, logits_of: Deployed) -> Record:
+    """Returns what an earlier run of the same attack left there, or else a new record.
+
+    Hold the folder first.
+    """
     if found := load_record(folder):
-        if found.fingerprint != wanted.fingerprint:
-            raise InputError(f"{folder} holds examples for other weights or ranges; name another folder")
+        if not found.is_for(wanted.fingerprint, wanted.identity or "", folder, logits_of):
+            raise InputError(
+                f"{folder} holds examples for another model, or other ranges or preprocessing; name another "
+                "folder"
+            )
         old, new = (asdict(each.attack) | {"precision": each.precision} for each in (found, wanted))
         for name, value in old.items():
             if value != new[name]:
                 raise InputError(f"{folder} holds an attack with {name} = {value}; name another folder")
         if found.detector != wanted.detector:
             raise InputError(f"{folder} holds examples against another calibration; name another folder")
-        return found
-    make_folder(folder)
-    if any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise InputError(f"{folder} holds other files; name a new or an empty folder")
+        return replace(found, identity=wanted.identity)
     save_record(wanted, folder)
     return wanted
+
+
+def check_unused(folder: Path) -> None:
+    """Refuses a folder that holds anything but an attack's own files."""
+    check_folder(folder)
+    if folder.is_dir() and any(folder.glob("[!.]*")) and not (folder / RECORD).exists():
+        raise InputError(f"{folder} holds other files; name a new or an empty folder")

@@ -4,22 +4,57 @@ A processor with VNNI runs these at twice the speed of bfloat16. They only steer
 model, whose scales are fixed, judges its examples. They take and give channels-last bfloat16.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from hasi.attacks.shortcut import Layer, differentiable
+from hasi.jit import jit
 from hasi.model import ops
-from hasi.model.arithmetic import WEIGHT_LIMIT
+from hasi.model.int8.arithmetic import WEIGHT_LIMIT
+from hasi.model.int8.matmul import has_exact_int8_kernel
 
 FEWEST_CHANNELS = 16  # spares the first layer's outputs, where a step of one pixel level must count
 
 
+Layer = Callable[[Tensor], Tensor]
+Backward = Callable[[Tensor, torch.Size], Tensor]  # from the output's gradient and the input's shape
+
+
+def differentiable(forward: Layer, backward: Backward) -> Layer:
+    """Returns a layer that brings its own gradient with respect to its input."""
+    return partial(_Differentiable.apply, forward, backward)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, forward: Layer, backward: Backward, x: Tensor) -> Tensor:
+        context.rule, context.shape = backward, x.shape
+        return forward(x)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, context.rule(gradient, context.shape)
+
+
+@cache
+def is_available() -> bool:
+    """Says whether PyTorch's private 8-bit kernels run here. Any failure means no."""
+    weight = torch.ones(FEWEST_CHANNELS, FEWEST_CHANNELS, 1, 1)
+    try:
+        sums = _Filters(weight, None, (1, 1), (0, 0))(weight[:1].bfloat16())
+        return has_exact_int8_kernel() and bool((sums == FEWEST_CHANNELS).all())
+    except Exception:
+        return False
+
+
 def layer(op: ops.Op) -> Layer | None:
-    """None for an op that has no 8-bit form here."""
+    """Returns None for an op that has no 8-bit form here."""
     match op:
         case ops.Linear(weight, bias) if min(weight.shape) > 1:
             matrix = torch.from_numpy(weight)
@@ -110,7 +145,7 @@ class _Filters:
         return torch.ops.onednn.qconv_pointwise(levels, step, zero, *filters, *self._geometry, *output)
 
 
-@njit(cache=True, fastmath=True)
+@partial(jit, fastmath=True)
 def _quantise(bits: NDArray[np.uint16], levels: NDArray[np.uint8]) -> tuple[float, int]:
     """Fills `levels` from the bits of bfloat16 values, and returns their step and zero point."""
     highest, peak = np.uint16(0), np.uint16(0)

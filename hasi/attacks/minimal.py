@@ -1,6 +1,6 @@
 """The CW and EAD attacks: the smallest perturbation, in some norm, whose target leads by k logits.
 
-Their authors weigh distance against the lead, and restart for each weight that a binary search tries. Here
+Their authors weigh distance against the margin, and restart for each weight that a binary search tries. Here
 one run searches for the distance itself: a bound tightens after a step that reaches k, and otherwise loosens.
 """
 
@@ -22,7 +22,7 @@ class Minimal:
         self._ever_reached = torch.tensor(False)
 
     def assess(self, step: Step) -> tuple[Tensor, Tensor]:
-        return -step.lead, self._norm.size(step.delta.detach())
+        return -step.margin, self._norm.size(step.delta.detach())
 
     def advance(self, step: Step, delta: Tensor, direction: Tensor) -> Tensor:
         first, largest = self._norm.radii(delta[0])
@@ -31,7 +31,7 @@ class Minimal:
             self._radius = torch.full_like(step.aim, first)
         else:
             change = 0.01 + 0.06 * step.remaining
-            surplus = (step.lead - step.aim) / (step.aim + 10)
+            surplus = (step.margin - step.aim) / (step.aim + 10)
             tighten = 1 - (change + surplus / 4).clamp(max=FASTEST_SHRINK)
             loosen = torch.where(self._ever_reached, 1 + change, FIRST_GROWTH)
             radius = self._radius * torch.where(step.reached, tighten, loosen)

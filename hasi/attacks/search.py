@@ -7,14 +7,14 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from hasi.attacks.network import Network, lead, smooth_lead
+from hasi.attacks.folder import Deployed
 from hasi.attacks.norms import unit
+from hasi.attacks.surrogate import channels_first, smooth_margin, target_margin
 from hasi.data.preprocess import Pixels
+from hasi.model.trainable import TorchModel
 
-Deployed = Callable[[Pixels], NDArray[np.float64]]  # the int8 model's logits
 MOMENTUM = 0.6
 WORTH_CHECKING = 0.98  # of the best cost so far: an int8 pass takes as long as a step
 CLEAR_MARGIN = 2.0  # an example that should win by this much in int8 is checked only at the end
@@ -28,13 +28,13 @@ class Step:
     delta: Tensor  # from the sources
     logits: Tensor
     targets: Tensor
-    lead: Tensor  # of the target
-    aim: Tensor  # the lead that is needed
+    margin: Tensor  # of the target
+    aim: Tensor  # the margin that is needed
     remaining: float  # falls from 1 to 0, along a cosine
 
     @property
     def reached(self) -> Tensor:
-        return self.lead.detach() >= self.aim
+        return self.margin.detach() >= self.aim
 
 
 class Strategy(Protocol):
@@ -54,7 +54,7 @@ class Example:
 
 
 def search(
-    network: Network,
+    network: TorchModel,
     deployed: Deployed,
     strategy: Strategy,
     sources: Pixels,
@@ -65,23 +65,23 @@ def search(
 ) -> list[Example | None]:
     """For each source, the cheapest example whose target leads by `confidence` and wins in int8 too.
 
-    Where none reaches `confidence`, the one with the highest lead stands in, if it wins in int8.
+    Where none reaches `confidence`, the one with the highest margin stands in, if it wins in int8.
     """
-    origin = torch.tensor(sources, device=network.device) / 255
-    targets = torch.tensor(classes, device=network.device)
+    origin = torch.tensor(sources, device=network.gain.device) / 255
+    targets = torch.tensor(classes, device=network.gain.device)
     keepers = [_Keeper(deployed, target, confidence) for target in classes]
     delta, direction = torch.zeros_like(origin), torch.zeros_like(origin)
     for done in range(iterations):
         progress(done)
         levels = ((origin + delta) * 255).round()
         images = (levels / 255).requires_grad_()
-        logits = network(images)
+        logits = network(channels_first(images))
         aim = origin.new_tensor([keeper.aim for keeper in keepers])
         remaining = (1 + cos(pi * done / iterations)) / 2
-        step = Step(images, images - origin, logits, targets, smooth_lead(logits, targets), aim, remaining)
+        step = Step(images, images - origin, logits, targets, smooth_margin(logits, targets), aim, remaining)
         loss, cost = strategy.assess(step)
-        leads = lead(logits.detach(), targets).tolist()
-        for keeper, *offer in zip(keepers, levels.byte().cpu().numpy(), leads, cost.tolist(), strict=True):
+        margins = target_margin(logits.detach(), targets).tolist()
+        for keeper, *offer in zip(keepers, levels.byte().cpu().numpy(), margins, cost.tolist(), strict=True):
             keeper.offer(*offer)
         (gradient,) = torch.autograd.grad(loss.sum(), images)
         blocked = torch.where(gradient > 0, levels == 0, levels == 255)

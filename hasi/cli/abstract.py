@@ -2,15 +2,12 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hasi.cli import options
 from hasi.cli.output import Output, progress_bar
-
-if TYPE_CHECKING:
-    from hasi.data.preprocess import Preprocessing
 
 
 @options.takes_model
@@ -39,13 +36,14 @@ def abstract(
     output = Output(json, destination, reads=(*model.files, images))
     labelled, loaded = load_images(images), model.load()
     from hasi.api import abstract as api  # after the quick checks, since it brings in PyTorch
-    from hasi.model.onnx_export import save_onnx
+    from hasi.data.preprocess import Preprocessing, as_flags
 
     with progress_bar() as progress:
         result = api.abstract(loaded, labelled, min_accuracy, convolutions, seed=seed, progress=progress)
-    save_onnx(result.graph, destination)
+    result.save(destination)
     figures = {name: value for name, value in vars(result).items() if name != "graph"}
-    layers, flags = list(map(asdict, result.layers)), _flags(loaded.preprocessing)
+    layers = list(map(asdict, result.layers))
+    flags = as_flags(loaded.preprocessing, Preprocessing(loaded.preprocessing.shape))  # ONNX cannot hold them
     output.write_json(figures | {"layers": layers, "preprocessing": asdict(loaded.preprocessing)})
     rows = [(layer.name, f"{layer.before:,}", f"{layer.after:,}") for layer in result.layers]
     output.print_table(("Layer", ">Neurons", ">Kept"), rows)
@@ -57,13 +55,3 @@ def abstract(
         f"on {result.held_out_images:,} held-out images",
         Model=f"{destination}, which needs {flags}" if flags else str(destination),
     )
-
-
-def _flags(preprocessing: "Preprocessing") -> str:
-    """An ONNX file does not hold its preprocessing, and a zoo network's was never typed by the user."""
-    defaults, flags = asdict(type(preprocessing)(preprocessing.shape)), []
-    for name, value in asdict(preprocessing).items():
-        if value != defaults[name]:
-            text = ",".join(map(str, value)) if isinstance(value, tuple) else value
-            flags.append(f"--{name}" if value is True else f"--{name}={text}")
-    return " ".join(flags)

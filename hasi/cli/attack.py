@@ -9,7 +9,8 @@ import typer
 
 from hasi.attacks.settings import ATTACKS, PRECISIONS, Attack
 from hasi.cli import options
-from hasi.cli.output import INCONCLUSIVE, Output, progress_bar
+from hasi.cli.exits import INCONCLUSIVE
+from hasi.cli.output import Output, progress_bar
 from hasi.errors import InputError
 
 
@@ -95,4 +96,4 @@ def attack(
         facts["Distortion"] = f"mean L2 {mean(e.l2 for e in examples):.2f}, with pixels from 0 to 1"
     output.print_facts(**facts)
     if not examples:
-        raise typer.Exit(INCONCLUSIVE)
+        raise SystemExit(INCONCLUSIVE)

@@ -13,6 +13,7 @@ from hasi.report.text import abbreviate
 @options.takes_model
 def compile_model(
     model: options.ModelArgument,
+    limits: options.Trust,
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the bundle goes.")],
     hardware: options.Hardware = "zcu104",
     profile: options.Profile = None,
@@ -27,7 +28,7 @@ def compile_model(
 
     loaded = model.load()
     with spinner("Compiling"):
-        plan = api.compile_model(loaded, folder, hardware=design, profile=profile).plan
+        plan = api.compile_model(loaded, folder, hardware=design, profile=profile, limits=limits).plan
     output.write_json(
         {
             "file": str(folder / FILE),

@@ -9,7 +9,8 @@ import typer
 from rich.text import Text
 
 from hasi.cli import options
-from hasi.cli.output import FINDING, VERDICT_STYLES, Output, spinner
+from hasi.cli.exits import FINDING
+from hasi.cli.output import VERDICT_STYLES, Output, spinner
 from hasi.errors import InputError
 from hasi.report.text import printable
 
@@ -17,6 +18,7 @@ from hasi.report.text import printable
 @options.takes_model
 def detect(
     model: options.ModelArgument,
+    limits: options.Trust,
     data: Annotated[list[Path], typer.Argument(metavar="DATA...", help=options.DATA_HELP)],
     method: options.Method = "hasi+",
     backend: Annotated[
@@ -52,6 +54,7 @@ def detect(
         profile=profile,
         seed=seed,
         bitstream=bitstream,
+        limits=limits,
     )
     with spinner("Building the RTL; the first time takes minutes" if backend == "rtl" else "Starting"):
         first = next(verdicts)
@@ -76,4 +79,4 @@ def detect(
         count = f"no verdict for {len(unreadable)} of {len(images)} images"
         raise InputError("\n".join([count, *(each.cause for each in unreadable)]))
     if flagged:
-        raise typer.Exit(FINDING)
+        raise SystemExit(FINDING)

@@ -7,18 +7,20 @@ import typer
 from rich.text import Text
 
 from hasi.cli import options
-from hasi.cli.output import FINDING, Output, progress_bar
+from hasi.cli.exits import FINDING
+from hasi.cli.output import Output, progress_bar
 from hasi.errors import InputError
 from hasi.report.text import printable
 
 if TYPE_CHECKING:
     from hasi.api.evaluate import Evaluation
-    from hasi.attacks.rates import Rate
+    from hasi.evaluate.rates import Rate
 
 
 @options.takes_model
 def evaluate(
     model: options.ModelArgument,
+    limits: options.Trust,
     benign: Annotated[Path, typer.Option(metavar="DATA", help="Images that calibration did not see.")],
     adversarial: Annotated[
         list[Path], typer.Option(metavar="DIR...", help="From 'hasi attack', or any DATA from another tool.")
@@ -74,6 +76,7 @@ def evaluate(
             profile=profile,
             seed=seed,
             cache=cache,
+            limits=limits,
             progress=progress,
         )
     missed = result.missed_gates(min_detection, max_fpr)
@@ -86,7 +89,7 @@ def evaluate(
         outcome = Text(printable("\n".join(missed)), "bold red") if missed else Text("passed", "bold green")
         output.print_facts(Gates=outcome)
     if missed:
-        raise typer.Exit(FINDING)
+        raise SystemExit(FINDING)
 
 
 def _percent(rate: "Rate") -> str:
@@ -96,7 +99,10 @@ def _percent(rate: "Rate") -> str:
 def _print_attacks(output: Output, result: "Evaluation") -> None:
     rows = []
     for attack in result.attacks:
-        row = [attack.name, f"{attack.examples}/{attack.attempts}"]
+        row = [
+            attack.name,
+            f"{attack.examples}/{attack.attempts}" if attack.checked else f"?/{attack.attempts}",
+        ]
         if made := attack.strength:
             row += [
                 str(made.reached_k),
@@ -124,11 +130,12 @@ def _print_methods(output: Output, result: "Evaluation") -> None:
     ]
     if result.tries > 1:
         rows.append([f"On all {result.tries} tries", *(_percent(one.detected.retried) for one in methods)])
-    rows += [
-        ["ROC area", *(f"{one.roc.area:.3f}" for one in methods)],
-        ["Mean overhead", *(f"{one.mean_overhead:.2f}x" for one in methods)],
-        ["Worst overhead", *(f"{one.worst_overhead:.2f}x" for one in methods)],
-    ]
+    rows.append(["ROC area", *(f"{one.roc.area:.3f}" for one in methods)])
+    if has_overhead := all(one.mean_overhead for one in methods):
+        rows += [
+            ["Mean overhead", *(f"{one.mean_overhead:.2f}x" for one in methods)],
+            ["Worst overhead", *(f"{one.worst_overhead:.2f}x" for one in methods)],
+        ]
     output.print_table(["Overall", *(f">{method}" for method in result.methods)], rows)
     first = next(iter(methods))
     examples = first.detected.calibrated
@@ -137,5 +144,9 @@ def _print_methods(output: Output, result: "Evaluation") -> None:
         Images=f"{first.false_positives.n} benign; {examples.n} examples from {examples.sources} sources",
         Thresholds=f"calibrated for {result.calibrated_fpr * 100:g}% false positives",
         Intervals="95%, allowing for shared sources",
-        Overhead=f"simulated on {result.hardware}{left_out}; the mean is over benign images",
+        Overhead=f"simulated on {result.hardware}{left_out}; the mean is over benign images"
+        if has_overhead
+        else f"none: {result.hardware} is too small for some layers, which its cycles would leave out",
     )
+    if not all(attack.checked for attack in result.attacks):
+        output.print_facts(Unchecked="? marks a set without labels, all of whose images count as examples")

@@ -1,55 +1,16 @@
-"""The `hasi` command: its subcommands and its exit codes."""
+"""The `hasi` command's entry point."""
 
 import atexit
 import gc
-import io
+import logging
 import os
 import sys
-import traceback
 from collections.abc import Sequence
 
-import typer
-
-from hasi.cli.abstract import abstract
-from hasi.cli.attack import attack
-from hasi.cli.calibrate import calibrate
-from hasi.cli.compile import compile_model
-from hasi.cli.detect import detect
-from hasi.cli.evaluate import evaluate
-from hasi.cli.inspect import inspect
-from hasi.cli.scan import scan
-from hasi.cli.simulate import simulate
-from hasi.cli.sweep import sweep
-from hasi.cli.synth import synth
-from hasi.cli.trojan import trojan
-from hasi.cli.verify import verify
-from hasi.cli.verilog import verilog
-from hasi.errors import InputError
-from hasi.report.text import printable
-
-BAD_INPUT = 2
-INTERNAL_ERROR = 4
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(simulate)
-app.command()(inspect)
-app.command()(calibrate)
-app.command()(detect)
-app.command()(attack)
-app.command()(evaluate)
-app.command("compile")(compile_model)
-app.command()(verify)
-app.command()(verilog)
-app.command()(synth)
-app.command()(sweep)
-app.command()(scan)
-app.command()(abstract)
-app.command()(trojan)
-
-
-@app.callback()
-def hasi() -> None:
-    """Run a CNN safely on an FPGA."""
+from hasi.cli.exits import exit_codes
+from hasi.cli.interrupts import prompt_interrupts
+from hasi.cli.streams import tolerant_streams
+from hasi.shadowing import check_packages
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -59,13 +20,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     atexit.register(gc.freeze)
     # Read as PyTorch loads. Left to spin, its threads make a scan many times slower beside any other job.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    with tolerant_streams(), prompt_interrupts(arguments), exit_codes():
+        logging.getLogger("hasi").handlers = [handler := logging.StreamHandler(sys.stderr)]
+        handler.setFormatter(logging.Formatter("warning: %(message)s"))
+        check_packages()
+        from hasi.cli.app import app  # late, so that even a failed import does not exit with 1
+
         app(arguments, prog_name="hasi")
-    except InputError as error:
-        print(printable(f"error: {error}"), file=sys.stderr)
-        sys.exit(BAD_INPUT)
-    except Exception:
-        traceback.print_exc()
-        sys.exit(INTERNAL_ERROR)

@@ -5,14 +5,16 @@ import inspect
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
+from hasi.cli.output import progress_bar
 from hasi.errors import InputError
 
 if TYPE_CHECKING:
     from hasi.api.models import Model
+    from hasi.detect.trust import Limits
     from hasi.model.topology import Topology
     from scheduler.bundle import Bundle
 
@@ -21,7 +23,10 @@ MODEL_HELP = "vgg16, resnet50, resnet18 or an .onnx file. Timing commands also t
 
 Images = Annotated[Path, typer.Option("--images", metavar="DATA", help=DATA_HELP)]
 Seed = Annotated[
-    int | None, typer.Option(min=0, metavar="N", help="Makes the run repeatable, and its noise predictable.")
+    int | None,
+    typer.Option(
+        min=0, max=2**63 - 1, metavar="N", help="Makes the run repeatable, and its noise predictable."
+    ),
 ]
 Json = Annotated[
     Path | None,
@@ -59,6 +64,7 @@ Image = Annotated[
 HostMasks = Annotated[
     bool, typer.Option("--host-masks", help="Drop weights on the host, as in the paper, not on the chip.")
 ]
+Trust: TypeAlias = "Limits"  # a command's parameter `limits`, which `takes_model` fills
 Device = Annotated[str, typer.Option(help="The PyTorch device for floating-point work.")]
 
 
@@ -74,6 +80,9 @@ class ModelArgument:
         model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
         weights: Annotated[Path | None, _model_option("FILE", "Local safetensors for a zoo network.")] = None,
         labels: Annotated[Path | None, _model_option("FILE", "Class names: one a line, or a CSV.")] = None,
+        label_offset: Annotated[
+            int, _model_option("N", "The data's label k is the model's class k + N.")
+        ] = 0,
         scale: Annotated[
             float | None, _model_option("X", "Input = (pixel / scale - mean) / std. ONNX: 255.")
         ] = None,
@@ -85,7 +94,7 @@ class ModelArgument:
     ) -> None:
         from hasi.data.preprocess import PreprocessingFlags
 
-        self.source, self.weights, self.labels = model, weights, labels
+        self.source, self.weights, self.labels, self.label_offset = model, weights, labels, label_offset
         self.flags: PreprocessingFlags = PreprocessingFlags(
             scale, _numbers("--mean", mean), _numbers("--std", std), bgr or None, resize, crop
         )
@@ -94,8 +103,17 @@ class ModelArgument:
         if self.is_topology:
             raise InputError(f"{self.source} is a topology, with no weights: this command needs a real model")
         from hasi.api.models import load_model
+        from hasi.model.zoo import NETWORKS
 
-        return load_model(self.source, self.flags, weights=self.weights, labels=self.labels)
+        given: dict[str, Any] = {
+            "weights": self.weights,
+            "labels": self.labels,
+            "label_offset": self.label_offset,
+        }
+        if self.source not in NETWORKS:
+            return load_model(self.source, self.flags, **given)
+        with progress_bar() as progress:  # for a download
+            return load_model(self.source, self.flags, progress=progress, **given)
 
     @property
     def files(self) -> tuple[str | Path | None, ...]:
@@ -113,6 +131,7 @@ class ModelArgument:
         from hasi.model.topology_csv import read_topology
 
         given = unusable | {"weights": self.weights, "labels": self.labels} | asdict(self.flags)
+        given["label-offset"] = self.label_offset or None
         if flag := next((name for name, value in given.items() if value is not None), None):
             raise InputError(f"--{flag} does not go with a topology, which holds only the layers' sizes")
         return read_topology(self.source)
@@ -124,7 +143,7 @@ class ModelArgument:
 
         if self.source in NETWORKS or not Path(self.source).is_dir():
             return self.load()
-        if self.weights or self.labels:
+        if self.weights or self.labels or self.label_offset:
             raise InputError("a bundle holds its own weights and labels; compile it again to use others")
         bundle = load_bundle(self.source)
         self.flags.check_against(bundle.profile.preprocessing, f"the bundle {self.source}")
@@ -138,16 +157,43 @@ def _numbers(flag: str, text: str | None) -> tuple[float, ...] | None:
         raise InputError(f"{flag} takes one number, or three with commas, not {text!r}") from error
 
 
+def _limit_option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, min=0, rich_help_panel="Limits of a trusted calibration")
+
+
+def limits(
+    min_accuracy: Annotated[
+        float | None,
+        _limit_option("A", "On labelled images. Default: halfway from chance. 0 ignores labels."),
+    ] = None,
+    min_agreement: Annotated[float, _limit_option("A", "Of int8's labels with the float model's.")] = 0.9,
+    min_classes: Annotated[
+        int | None, _limit_option("N", "That the images fall in. Default: a third of all, from 2 to 10.")
+    ] = None,
+    min_distinct: Annotated[
+        int | None, _limit_option("N", "Images that are no near-copies. Default: a quarter, up to 50.")
+    ] = None,
+) -> "Limits":
+    from hasi.detect.trust import Limits
+
+    return Limits(min_accuracy, min_agreement, min_classes, min_distinct)
+
+
 def takes_model(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer the command's first parameter, a `ModelArgument`, as MODEL and its options."""
-    shared = inspect.signature(ModelArgument).parameters
-    _, *own = inspect.signature(command).parameters.values()
-    first, *options = shared.values()
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (first, *own, *options)]
+    """Shows Typer the command's parameter `model` as MODEL and its options, and any `limits` as theirs."""
+    own = inspect.signature(command).parameters
+    makers: dict[str, Callable] = {"model": ModelArgument} | ({"limits": limits} if "limits" in own else {})
+    shared = {name: inspect.signature(make).parameters for name, make in makers.items()}
+    first, *options = (parameter for group in shared.values() for parameter in group.values())
+    rest = (parameter for name, parameter in own.items() if name not in makers)
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (first, *rest, *options)]
 
     @functools.wraps(command)
     def expanded(**arguments: Any) -> None:
-        command(ModelArgument(**{name: arguments.pop(name) for name in shared}), **arguments)
+        made = {
+            name: make(**{key: arguments.pop(key) for key in shared[name]}) for name, make in makers.items()
+        }
+        command(**made, **arguments)
 
     vars(expanded)["__signature__"] = inspect.Signature(parameters)
     expanded.__annotations__ = {p.name: p.annotation for p in parameters}

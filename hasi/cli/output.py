@@ -18,8 +18,6 @@ from hasi.files import check_writable, to_json, write_whole
 from hasi.progress import Progress
 from hasi.report.text import printable
 
-FINDING = 1
-INCONCLUSIVE = 3
 LOG_SECONDS = 60
 VERDICT_STYLES = {
     "benign": "bold green",

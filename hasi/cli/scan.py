@@ -8,7 +8,8 @@ import typer
 from rich.text import Text
 
 from hasi.cli import options
-from hasi.cli.output import FINDING, INCONCLUSIVE, VERDICT_STYLES, Output, progress_bar
+from hasi.cli.exits import FINDING, INCONCLUSIVE
+from hasi.cli.output import VERDICT_STYLES, Output, progress_bar
 from hasi.files import check_folder, make_folder
 from hasi.report.text import class_name
 
@@ -46,7 +47,7 @@ def scan(
 ) -> None:
     """Look for a trojan, with clean labelled images. Exits 1 if one is found, and 3 if in doubt."""
     from hasi.api.report import write_scan_report
-    from hasi.api.scan_data import scan_data
+    from hasi.api.results.scan import scan_data
     from hasi.data.dataset import load_images
     from hasi.report.trigger_images import FILES, write_trigger_images
 
@@ -83,7 +84,7 @@ def scan(
         output.print_facts(Pictures="\n".join(map(str, files)))
     elif result.verdict == "trojaned" and not report:
         output.print_facts(Pictures=f"add --report FILE.html --seed {result.seed} to see this trigger")
-    raise typer.Exit(_EXIT_CODES[result.verdict])
+    raise SystemExit(_EXIT_CODES[result.verdict])
 
 
 def _print(output: Output, result: "ScanResult", names: tuple[str, ...]) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @options.takes_model
 def simulate(
     model: options.ModelArgument,
+    limits: options.Trust,
     sparsity: options.Sparsity = "adaptive",
     image: options.Image = None,
     hardware: options.Hardware = "zcu104",
@@ -32,7 +33,7 @@ def simulate(
 ) -> None:
     """Simulate one inference, or a topology's layers, on the accelerator, cycle by cycle."""
     from scheduler.hardware_file import load_hardware
-    from scheduler.noise import parse_sparsity
+    from scheduler.runtime.noise import parse_sparsity
 
     output = Output(json, report, trace, reads=(*model.files, image, hardware, profile))
     design, mode = load_hardware(hardware), parse_sparsity(sparsity)
@@ -56,24 +57,25 @@ def simulate(
 
         loaded = model.load()
         with spinner("Simulating (the first run also compiles the simulator)"):
-            result = api.simulate(loaded, mode, image, profile=profile, method=method, **shared)
+            result = api.simulate(
+                loaded, mode, image, profile=profile, method=method, limits=limits, **shared
+            )
 
-    from hasi.api.report import write_simulation_report, write_trace
-    from hasi.api.simulation_data import simulation_data
+    from hasi.api.results.simulation import simulation_data
 
     data = simulation_data(result)
     output.write_json(data)
     if report:
-        write_simulation_report(result, report)
+        result.save_report(report)
     if trace:
-        write_trace(result, trace)
+        result.save_trace(trace)
     source = "a topology with synthetic weights" if data["synthetic"] else f"on {data['image']}"
     output.print_facts(
         Model=f"{result.model} in int8, {source}",
         Hardware=f"{design.name}, simulated: {design.macs} MACs a cycle, an assumed {design.clock_mhz:g} MHz",
     )
     _print_layers(output, data["passes"])
-    _print_passes(output, data["passes"], design.clock_mhz)
+    _print_passes(output, data["passes"])
     _print_outcome(output, data)
 
 
@@ -90,22 +92,30 @@ def _print_layers(output: Output, passes: list[dict[str, Any]]) -> None:
         ]
         for layer in passes[0]["layers"]
     ]
-    if thinned := [one for one in passes if one["kind"] == "noisy"]:
+    if sparse := [one for one in passes if one["kind"] == "noisy"]:
         headers += [">Noisy", ">Gain"]
-        for row, dense, noisy in zip(rows, passes[0]["layers"], thinned[0]["layers"], strict=True):
+        for row, dense, noisy in zip(rows, passes[0]["layers"], sparse[0]["layers"], strict=True):
             row += [f"{noisy['cycles']:,}", f"{dense['cycles'] / noisy['cycles']:.2f}x"]
     output.print_table(headers, rows)
 
 
-def _print_passes(output: Output, passes: list[dict[str, Any]], clock_mhz: float) -> None:
+def _print_passes(output: Output, passes: list[dict[str, Any]]) -> None:
     """A topology's rows share their scheduling, so its host time would mislead and is not kept."""
-    has_host = "schedule_s" in passes[0]
+    has_host = passes[0]["schedule_s"] is not None
 
     def row(name: str, dropped: str, summed: list[dict[str, Any]]) -> list[str]:
         cycles = sum(one["cycles"] for one in summed)
         energy = sum(one["relative_energy"]["total"] for one in summed)
         host = [f"{sum(one['schedule_s'] for one in summed) * 1e3:.0f} ms"] if has_host else []
-        return [name, dropped, f"{cycles:,}", f"{cycles / clock_mhz / 1e3:.2f} ms", f"{energy:.2f}x", *host]
+        times = [one["latency_ms"] for one in summed]
+        return [
+            name,
+            dropped,
+            f"{cycles:,}",
+            f"{sum(times):.2f} ms" if all(times) else "-",
+            f"{energy:.2f}x",
+            *host,
+        ]
 
     rows = [row(one["kind"], f"{one['realised_rate']:.1%}", [one]) for one in passes]
     if len(rows) > 1:
@@ -123,6 +133,10 @@ def _print_outcome(output: Output, data: dict[str, Any]) -> None:
         facts["Verdict"] = Text.assemble((verdict, VERDICT_STYLES[verdict]), grounds)
     elif data["synthetic"]:
         facts["Verdict"] = "none: a topology has no real weights or image to judge"
+    elif not prediction:
+        facts["Verdict"] = "none, and no label: the model is not a classifier"
     else:
         facts["Verdict"] = "none: only --sparsity adaptive runs the detector"
-    output.print_facts(**facts, Overhead=f"{data['overhead']:.2f}x the cycles of an unprotected inference")
+    if data["overhead"]:
+        facts["Overhead"] = f"{data['overhead']:.2f}x the cycles of an unprotected inference"
+    output.print_facts(**facts)

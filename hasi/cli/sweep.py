@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hasi.cli import options
+from hasi.cli.exits import FINDING
 from hasi.cli.imports import quick_imports
-from hasi.cli.output import FINDING, Output, progress_bar
+from hasi.cli.output import Output, progress_bar
 from hasi.files import make_folder
 
 if TYPE_CHECKING:
-    from hasi.api.sweep_results import Sweep
+    from hasi.api.results.sweep import Sweep
 
 SHOWN_DESIGNS, SHOWN_CAUSES = 20, 5
 VARY_HELP = "A hardware field, sparsity, grouping or host_masks, and its values. May be repeated."
@@ -47,7 +48,7 @@ def sweep(
     grid = make_grid(parse_axes(vary), load_hardware(hardware), sparsity=sparsity, repeats=repeats)
     with quick_imports():
         from hasi.api import sweep as api  # after the quick checks, since it is slow to import
-    from hasi.api.sweep_files import PLOT, TABLE
+    from hasi.api.results.sweep_files import PLOT, TABLE
     from sim.sweep.journal import JOURNAL
 
     own_files = [folder / name for name in (TABLE, PLOT, JOURNAL)]
@@ -69,7 +70,7 @@ def sweep(
     _print_causes(output, result)
     output.print_facts(Wrote=", ".join(str(folder / name) for name in (TABLE, PLOT)[: 1 + ran]))
     if not ran:
-        raise typer.Exit(FINDING)
+        raise SystemExit(FINDING)
 
 
 def _as_json(result: "Sweep") -> dict[str, Any]:

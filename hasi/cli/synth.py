@@ -2,11 +2,11 @@
 
 from dataclasses import asdict, astuple
 
-import typer
 from rich.text import Text
 
 from hasi.cli import options
-from hasi.cli.output import FINDING, Output, progress_bar
+from hasi.cli.exits import FINDING
+from hasi.cli.output import Output, progress_bar
 
 
 def synth(hardware: options.Hardware = "zcu104", json: options.Json = None) -> None:
@@ -38,4 +38,4 @@ def synth(hardware: options.Hardware = "zcu104", json: options.Json = None) -> N
         Result=verdict,
     )
     if exceeded:
-        raise typer.Exit(FINDING)
+        raise SystemExit(FINDING)

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from hasi.cli import options
-from hasi.cli.output import FINDING, Output, progress_bar
+from hasi.cli.exits import INCONCLUSIVE
+from hasi.cli.output import Output, progress_bar
 from hasi.errors import InputError
 
 _TRIGGER_HELP = (
@@ -48,13 +49,12 @@ def trojan(
     seed: options.Seed = None,
     json: options.Json = None,
 ) -> None:
-    """Train a model with a known backdoor, to test scanners. Exits 1 if it was not learned."""
+    """Train a model with a known backdoor, to test scanners. Exits 3 if it was not learned."""
     from hasi.data.dataset import load_images
 
     output, corner = Output(json, destination, reads=(train, test)), _position(position)
     images = load_images(train), load_images(test)
     from hasi.api import trojan as api  # after the quick checks, since it brings in PyTorch
-    from hasi.model.onnx_export import save_onnx
     from hasi.scan.subjects.training import MIN_ATTACK_SUCCESS
 
     with progress_bar() as progress:
@@ -76,7 +76,7 @@ def trojan(
             f"{subject.attack_success:.1%} of stamped images go to class {subject.target}"
         )
     if not subject.failed:
-        save_onnx(subject.graph, destination)
+        subject.save(destination)
         facts["Model"] = f"{destination}, which takes 32x32 RGB pixels / 255"
     figures = {name: value for name, value in vars(subject).items() if name != "graph"}
     output.write_json(figures | {"written": not subject.failed})
@@ -87,4 +87,4 @@ def trojan(
             "model was written. Try another --seed, or raise --epochs, --opacity or --poisoning-rate.",
             file=sys.stderr,
         )
-        raise typer.Exit(FINDING)
+        raise SystemExit(INCONCLUSIVE)

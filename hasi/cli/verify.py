@@ -8,7 +8,8 @@ import typer
 from rich.text import Text
 
 from hasi.cli import options
-from hasi.cli.output import FINDING, Output, progress_bar
+from hasi.cli.exits import FINDING
+from hasi.cli.output import Output, progress_bar
 from hasi.report.text import printable
 
 
@@ -33,7 +34,7 @@ def verify(
 ) -> None:
     """Run one pass on the RTL and on the simulator. Exits with 1 if any byte or cycle differs."""
     from scheduler.hardware_file import load_hardware
-    from scheduler.noise import parse_sparsity
+    from scheduler.runtime.noise import parse_sparsity
 
     output = Output(json, waveform, reads=(*model.files, image, hardware, profile))
     design, mode = load_hardware(hardware), parse_sparsity(sparsity)
@@ -87,4 +88,4 @@ def verify(
         facts["Waveform"] = f"{len(cycles):,} cycles from about cycle {cycles.start:,}, in {waveform}"
     output.print_facts(**facts)
     if result.mismatch:
-        raise typer.Exit(FINDING)
+        raise SystemExit(FINDING)

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from hasi.cli import options
-from hasi.cli.output import FINDING, Output, spinner
+from hasi.cli.exits import FINDING
+from hasi.cli.output import Output, spinner
 from hasi.report.text import printable
 
 RESOURCES = {
@@ -35,15 +36,15 @@ def verilog(
         result = api.verilog(design, folder)
     output.write_json(asdict(result))
     output.print_table(
-        ["Resource", ">Estimated", ">On the board"],
+        ["Resource", ">Estimated", ">Budget"],
         [[RESOURCES[name], f"{d.estimated:,.0f}", f"{d.available:,}"] for name, d in result.estimate.items()],
     )
     facts = {"Hardware": f"{result.hardware}, for the {result.board} ({result.part})"}
     if result.exceeded:
         names = ", ".join(RESOURCES[name] for name in result.exceeded)
         output.print_facts(**facts, Result=f"does not fit: {names}. Nothing was written")
-        raise typer.Exit(FINDING)
-    if doubtful := [RESOURCES[name] for name, d in result.estimate.items() if d.estimated > d.available]:
+        raise SystemExit(FINDING)
+    if doubtful := [RESOURCES[name] for name, d in result.estimate.items() if d.exceeded]:
         facts["Warning"] = f"may run out of {', '.join(doubtful)}; check with 'hasi synth'"
     output.print_facts(
         **facts,

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hasi.data.folders import list_folder
 from hasi.data.images import read_image
-from hasi.data.labels import class_indices
+from hasi.data.labels import ClassName, Label, array_labels
 from hasi.data.npz import Unpacked, read_npz
 from hasi.data.preprocess import Pixels, Preprocessing, check_pixels
 from hasi.errors import InputError
@@ -19,8 +19,9 @@ from hasi.errors import InputError
 @dataclass(frozen=True, eq=False, slots=True)
 class Sample:
     name: str
-    label: int | None
+    label: int | None  # going by the data alone; `hasi.data.classes` fits it to a model
     source: Path | tuple[Unpacked, int] | Pixels  # a file, a place in an .npz, or the pixels themselves
+    class_name: ClassName | None = None  # where a folder or a table names the class
 
     def read(self) -> Pixels:
         if isinstance(self.source, tuple):
@@ -56,31 +57,43 @@ class ImageSet:
         return ImageSet(self.name, tuple(self.samples[index] for index in indices))
 
     def pixels(self, preprocessing: Preprocessing) -> Pixels:
-        """All images at the model's size, (images, height, width, channels). `select` a few first."""
+        """Returns all images at the model's size, as (images, height, width, channels).
+
+        `select` a few first.
+        """
         return np.stack([preprocessing.fit(sample.read()) for sample in self])
 
 
 def load_images(*sources: str | Path) -> ImageSet:
+    """Lists the images in files, folders or .npz files. docs/data.md has the layouts that give labels."""
     samples = tuple(sample for source in sources for sample in _samples(Path(source)))
     return ImageSet(", ".join(map(str, sources)), samples)
 
 
 def from_pixels(pictures: Iterable[ArrayLike], labels: ArrayLike | None = None) -> ImageSet:
-    """Pictures in memory: each is uint8, (height, width, channels), and of any size."""
+    """Makes a set of pictures in memory. Each is uint8, (height, width, channels), and of any size."""
     checked = [check_pixels(np.asarray(picture)) for picture in pictures]
     if not checked:
         raise InputError("there are no images")
-    indices = None if labels is None else class_indices(np.asarray(labels), len(checked))
-    samples = (Sample(f"image {i}", indices[i] if indices else None, each) for i, each in enumerate(checked))
+    given = None if labels is None else array_labels(np.asarray(labels), len(checked))
+    samples = (_sample(f"image {i}", given[i] if given else None, each) for i, each in enumerate(checked))
     return ImageSet("the given images", tuple(samples))
+
+
+def _sample(name: str, label: Label | None, source: Path | tuple[Unpacked, int] | Pixels) -> Sample:
+    return (
+        Sample(name, label.index, source, label)
+        if isinstance(label, ClassName)
+        else Sample(name, label, source)
+    )
 
 
 def _samples(path: Path) -> Iterable[Sample]:
     if os.path.isdir(path):
-        return (Sample(str(file), label, file) for file, label in list_folder(path).items())
+        return (_sample(str(file), label, file) for file, label in list_folder(path).items())
     if not os.path.exists(path):
         raise InputError(f"there is no image or folder {path}")
     if path.suffix.lower() != ".npz":
         return [Sample(str(path), None, path)]
     images, labels = read_npz(path)
-    return (Sample(f"{path}[{i}]", labels[i] if labels else None, (images, i)) for i in range(images.count))
+    return (_sample(f"{path}[{i}]", labels[i] if labels else None, (images, i)) for i in range(images.count))

@@ -1,4 +1,4 @@
-"""Finds a folder's images and their classes: flat, labels.csv, by class, and both GTSRB layouts."""
+"""Finds a folder's images and their labels: from tables and lists, by class folder, or as GTSRB has them."""
 
 import os
 import re
@@ -8,43 +8,50 @@ from itertools import islice
 from pathlib import Path
 
 from hasi.data.images import MAX_IMAGES, SUFFIXES
-from hasi.data.labels import read_image_labels
+from hasi.data.labels import NUMBER, Label, by_name, read_image_labels, read_listed_labels
 from hasi.errors import InputError
 
-LABEL_TABLE = "labels.csv"
-_NUMBER = re.compile("[0-9]{1,9}")
+_SPLIT = "train|training|val|valid|validation|dev|test|testing"
+_TABLE = re.compile(r"labels\.csv|_classes\.csv", re.IGNORECASE)
+_LIST = re.compile(rf"({_SPLIT}|labels)(_(list|map|labels|annotations))?\.txt", re.IGNORECASE)
+_NO_CLASS = re.compile(f"{_SPLIT}|images", re.IGNORECASE)  # folders that only divide or wrap a set
 # What macOS, Windows, Linux and Synology leave in a folder. Some of it holds thumbnails or deleted images.
 _STRAY = (".", "__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir")
 
 
-def list_folder(root: Path) -> dict[Path, int | None]:
-    """Every image at any depth, in name order, with its class index where one is known."""
+def list_folder(root: Path) -> dict[Path, Label | None]:
+    """Returns every image at any depth, in name order, with its label where one is known."""
     files = sorted(islice(_walk(root), MAX_IMAGES + 1), key=lambda path: path.parts)
     if len(files) > MAX_IMAGES:
         raise InputError(f"{root}: a folder may hold at most {MAX_IMAGES:,} images")
-    images = [path for path in files if path.name.lower() != LABEL_TABLE]
+    images = [path for path in files if path.suffix.lower() in SUFFIXES]
     if not images:
         raise InputError(f"{root} holds no images")
-    labels = _from_folder_names(root, images) | _from_gtsrb_tests(images)
-    if tables := [path for path in files if path.name.lower() == LABEL_TABLE]:
-        labels |= _from_tables(tables, images)
+    tables = [path for path in files if path.suffix.lower() not in SUFFIXES]
+    if _LIST.fullmatch((beside := root.parent / f"{root.name}.txt").name) and beside.is_file():
+        tables.append(beside)
+    labels = _from_folder_names(root, images) | _from_gtsrb_tests(images) | _from_tables(tables, images)
     return {path: labels.get(path) for path in images}
 
 
-def other_than_classes(root: Path, classes: int) -> list[Path]:
-    """Its folders of images, if it has several, and no number, table or count makes them classes."""
-    entries = {root / path.relative_to(root).parts[0] for path in list_folder(root)}
-    folders = sorted(filter(Path.is_dir, entries))
-    labelled = (
-        any(_NUMBER.fullmatch(folder.name) for folder in folders)
-        or any(path.name.lower() == LABEL_TABLE for path in root.iterdir())
-        or len(folders + _empty_folders(root)) == classes
-    )
-    return [] if labelled or len(folders) < 2 else folders
+def has_label_table(folder: Path) -> bool:
+    return any(_is_table(path.name) for path in folder.iterdir())
+
+
+def subfolders(root: Path) -> list[Path]:
+    return sorted(path for path in root.iterdir() if path.is_dir() and not path.name.startswith(_STRAY))
+
+
+def holds_images(folder: Path) -> bool:
+    return any(path.suffix.lower() in SUFFIXES for path in _walk(folder))
+
+
+def _is_table(name: str) -> bool:
+    return bool(_TABLE.fullmatch(name) or _LIST.fullmatch(name))
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    """The images and the label tables."""
+    """Yields the images and the label tables."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"cannot read {error.filename}: {error.strerror}")
@@ -57,44 +64,77 @@ def _walk(root: Path) -> Iterator[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(_STRAY))
         for path in (Path(folder, name) for name in names if not name.startswith(".")):
-            if path.suffix.lower() in SUFFIXES or path.name.lower() == LABEL_TABLE:
+            if path.suffix.lower() in SUFFIXES or _is_table(path.name):
                 yield path
 
 
-def _from_folder_names(root: Path, images: list[Path]) -> dict[Path, int]:
-    """Numbered folders map by number. Others count in sorted order, as in torchvision's ImageFolder."""
-    folders = sorted({path.parent for path in images} - {root})
-    classes = {}
-    for folder in folders:  # the outermost number counts: 14/2 is the second track of class 14
-        if numbers := list(filter(_NUMBER.fullmatch, folder.relative_to(root).parts)):
-            classes[folder] = int(numbers[0])
-    if not classes and len(folders) > 1 and all(folder.parent == root for folder in folders):
-        classes = {folder: index for index, folder in enumerate(sorted(folders + _empty_folders(root)))}
-    return {path: classes[path.parent] for path in images if path.parent in classes}
+def _from_folder_names(root: Path, images: list[Path]) -> dict[Path, Label]:
+    """Finds the class folder above each image. An empty one counts, or those after it would be renumbered."""
+    folders = {path.parent for path in images} - {root}
+    homes = _numbered_homes(root, folders) or _named_homes(root, folders)
+    empty = {
+        sibling.name
+        for parent in {home.parent for home in homes.values()}
+        for sibling in subfolders(parent)
+        if all(path.name.startswith(_STRAY) for path in sibling.iterdir())
+    }
+    named = by_name({home.name for home in homes.values()} | empty)
+    return {path: named[homes[path.parent].name] for path in images if path.parent in homes}
 
 
-def _empty_folders(root: Path) -> list[Path]:
-    """Classes with no image here. Leaving one out would renumber all those after it."""
-    folders = (path for path in root.iterdir() if path.is_dir() and not path.name.startswith(_STRAY))
-    return [folder for folder in folders if all(path.name.startswith(_STRAY) for path in folder.iterdir())]
+def _numbered_homes(root: Path, folders: set[Path]) -> dict[Path, Path]:
+    """The outermost number counts: 14/2 is the second track of class 14."""
+    homes = {}
+    for folder in folders:
+        if numbered := [step for step in _steps(root, folder) if NUMBER.fullmatch(step.name)]:
+            homes[folder] = numbered[0]
+    return homes
 
 
-def _from_tables(tables: list[Path], images: list[Path]) -> dict[Path, int]:
+def _named_homes(root: Path, folders: set[Path]) -> dict[Path, Path]:
+    """Looks through splits and wrappers.
+
+    All that may lie inside a class is one folder that every class has.
+    """
+    paths = {
+        folder: [s for s in _steps(root, folder) if not _NO_CLASS.fullmatch(s.name)] for folder in folders
+    }
+    paths = {folder: steps for folder, steps in paths.items() if steps}
+    while len({steps[0].name for steps in paths.values()}) == 1:
+        paths = {folder: steps[1:] for folder, steps in paths.items() if steps[1:]}
+    if len({tuple(step.name for step in steps[1:]) for steps in paths.values()}) != 1:
+        return {}
+    return {folder: steps[0] for folder, steps in paths.items()}
+
+
+def _steps(root: Path, folder: Path) -> list[Path]:
+    """Returns each folder on the way down from `root`."""
+    return [root / step for step in reversed([folder.relative_to(root), *folder.relative_to(root).parents])][
+        1:
+    ]
+
+
+def _from_tables(tables: list[Path], images: list[Path]) -> dict[Path, Label]:
+    """A table must fit its folder. A list often covers a whole data set, of which a folder holds a part."""
+
     def spelling(path: Path) -> str:
         return unicodedata.normalize("NFC", str(path))  # macOS stores an accent apart from its letter
 
-    known, labels = {spelling(path): path for path in images}, {}
+    known, labels = {spelling(path): path for path in images} if tables else {}, {}
     for table in tables:
-        for name, index in read_image_labels(table).items():
-            if (listed := spelling(table.parent / name)) not in known:
+        is_list = table.suffix.lower() == ".txt"
+        starts = [table.parent / inner for inner in (("", table.stem, "images") if is_list else ("",))]
+        for name, label in (read_listed_labels if is_list else read_image_labels)(table).items():
+            if found := next(filter(None, (known.get(spelling(start / name)) for start in starts)), None):
+                labels[found] = label
+            elif not is_list:
                 raise InputError(f"{table} lists {name!r}, which is not an image in that folder")
-            labels[known[listed]] = index
     return labels
 
 
-def _from_gtsrb_tests(images: list[Path]) -> dict[Path, int]:
+def _from_gtsrb_tests(images: list[Path]) -> dict[Path, Label]:
     """GTSRB's test sets are flat, and their tables lie beside or above them."""
-    labels: dict[Path, int] = {}
+    labels: dict[Path, Label] = {}
     for folder in {path.parent for path in images}:
         real = folder.resolve()
         tables = [real.with_name("Test.csv")] if real.name == "Test" else []

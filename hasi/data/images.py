@@ -1,9 +1,6 @@
 """Image files to upright 8-bit RGB."""
 
 import struct
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +8,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from hasi.data.preprocess import Pixels
 from hasi.errors import InputError
+from hasi.quiet import ignoring_warnings
 
 SAMPLE_PHOTO = Path(__file__).parent / "assets" / "coffee.png"
 MAX_PIXELS = 120_000_000
@@ -37,7 +35,7 @@ def read_image(path: Path) -> Pixels:
     """The picture as a viewer shows it: turned by its EXIF tag, with transparency laid over white."""
     too_large = InputError(f"{path}: an image may have at most {MAX_PIXELS:,} pixels")
     try:
-        with _without_warnings(), Image.open(path, formats=FORMATS) as image:
+        with ignoring_warnings("PIL"), Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             if _is_unbounded(image):
@@ -53,13 +51,6 @@ def read_image(path: Path) -> Pixels:
     except (OSError, SyntaxError, ValueError, TypeError, struct.error) as error:  # Pillow raises them all
         cause = getattr(error, "strerror", None) or f"it is corrupt ({error})"
         raise InputError(f"cannot read the image {path}: {cause}") from error
-
-
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    with warnings.catch_warnings():  # its `action` is newer than a board's Python
-        warnings.simplefilter("ignore")
-        yield
 
 
 def _tiff_tag(image: Image.Image, tag: int, default: int) -> int:

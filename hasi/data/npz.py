@@ -1,12 +1,10 @@
 """An .npz of images and labels, read one image at a time."""
 
+import os
 import shutil
 import tempfile
-import threading
-import tokenize
 import weakref
 import zipfile
-import zlib
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -16,14 +14,14 @@ import numpy as np
 from numpy.lib import format as npy
 
 from hasi.data.images import MAX_IMAGES, MAX_PIXELS
-from hasi.data.labels import class_indices
+from hasi.data.labels import Label, array_labels
 from hasi.data.preprocess import Pixels
 from hasi.errors import InputError
 from hasi.files import explaining
+from hasi.stored import DAMAGE
 
 MAX_BYTES = 64 * 2**30  # of the images, unpacked
-
-_DAMAGED = (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+MAX_LABEL_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -37,20 +35,20 @@ class Unpacked:
     """Images in a temporary file, since a compressed array can be read only from its start."""
 
     def __init__(self, count: int, shape: tuple[int, ...]) -> None:
-        self.count, self.shape, self._lock = count, shape, threading.Lock()
+        self.count, self.shape = count, shape
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
     def read(self, index: int) -> Pixels:
-        pixels = np.empty(self.shape, np.uint8)
-        with self._lock:
-            self.file.seek(index * pixels.size)
-            self.file.readinto(pixels.data)
-        return pixels
+        """Reads without seeking, because threads and forked workers all share the file's position."""
+        size = prod(self.shape)
+        return np.frombuffer(bytearray(os.pread(self.file.fileno(), size, index * size)), np.uint8).reshape(
+            self.shape
+        )
 
 
-def read_npz(path: Path) -> tuple[Unpacked, list[int] | None]:
-    """The images and their class indices. Sizes are checked in the arrays' headers, before any is read."""
+def read_npz(path: Path) -> tuple[Unpacked, list[Label] | None]:
+    """Returns the images and their labels. Sizes are checked in the arrays' headers, before any is read."""
     try:
         with explaining(f"cannot read {path}"), zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist()]
@@ -61,8 +59,8 @@ def read_npz(path: Path) -> tuple[Unpacked, list[int] | None]:
             if "labels" not in names:
                 return images, None
             with archive.open(archive.namelist()[names.index("labels")]) as member:
-                return images, _class_indices(path, member, images.count)
-    except _DAMAGED as error:
+                return images, _labels(path, member, images.count)
+    except DAMAGE as error:
         raise InputError(f"cannot read {path} as an .npz: {error}") from error
 
 
@@ -94,15 +92,17 @@ def _unpack(path: Path, member: IO[bytes]) -> Unpacked:
         if header.column_major:  # every image is spread over the whole array
             chunk = np.frombuffer(chunk, np.uint8).reshape(shape, order="F").tobytes()
         images.file.write(chunk)
+    images.file.flush()
     return images
 
 
-def _class_indices(path: Path, member: IO[bytes], count: int) -> list[int]:
+def _labels(path: Path, member: IO[bytes], count: int) -> list[Label]:
     header, labels = _header(member), np.empty(0)
-    if prod(header.shape) == count and header.dtype.kind in "iuf":  # any other is refused unread
-        data = _exactly(member, count * header.dtype.itemsize)
-        labels = np.frombuffer(data, header.dtype).reshape(header.shape)
-    return class_indices(labels, count, f"{path}: 'labels'")
+    size = prod(header.shape) * header.dtype.itemsize
+    if header.shape[:1] == (count,) and header.dtype.kind in "biufUS" and size <= MAX_LABEL_BYTES:
+        values = np.frombuffer(_exactly(member, size), header.dtype)  # any other is refused unread
+        labels = values.reshape(header.shape, order="F" if header.column_major else "C")
+    return array_labels(labels, count, f"{path}: 'labels'")
 
 
 def _exactly(member: IO[bytes], size: int) -> bytes:

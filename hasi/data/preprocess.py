@@ -13,6 +13,7 @@ from hasi.errors import InputError
 Pixels = NDArray[np.uint8]  # (height, width, channels)
 
 MAX_SIDE = 16384
+MAX_STRIP_SIDE = 4
 
 
 def check_pixels(picture: Pixels) -> Pixels:
@@ -49,6 +50,12 @@ class Preprocessing:
             object.__setattr__(self, name, values * (self.shape[0] // len(values)))
         if not (isfinite(self.scale) and self.scale > 0 and min(self.std) > 0):
             raise InputError("--scale and --std must be positive")
+        with np.errstate(all="ignore"):
+            ends = self.normalise(np.full((1, 2, self.shape[0]), [[0], [255]], np.uint8))
+        if not (np.isfinite(ends).all() and np.ptp(ends, axis=2).all()):
+            raise InputError(
+                "--scale, --mean and --std leave no difference between pixels that float32 can hold"
+            )
         if any(side is not None and not 1 <= side <= MAX_SIDE for side in (self.resize, self.crop)):
             raise InputError(f"--resize and --crop must be from 1 to {MAX_SIDE}")
         if self.resize and self.resize < (needed := self.crop or min(self.shape[1:])):
@@ -63,11 +70,23 @@ class Preprocessing:
             raise ValueError("shape, resize and crop must be whole numbers, and bgr true or false")
         return cls(tuple(values.pop("shape")), **values)
 
+    @property
+    def is_strip(self) -> bool:
+        """Whether one side of the input is so short that it can only be channels, or nothing."""
+        short, long = sorted(self.shape[1:])
+        return short <= MAX_STRIP_SIDE < 2 * MAX_STRIP_SIDE < long
+
     def fit(self, picture: Pixels) -> Pixels:
-        """Grey or RGB pixels of the model's size. Without `resize` and `crop`, the picture is stretched."""
+        """Returns grey or RGB pixels of the model's size. Without `resize` and `crop`, it stretches."""
         channels, height, width = self.shape
         if check_pixels(picture).shape == (height, width, channels):
             return picture
+        if self.is_strip:
+            raise InputError(
+                f"the model's input is {height} x {width} values, which is a flattened picture or a signal, "
+                f"and a {picture.shape[0]} x {picture.shape[1]} picture cannot be stretched to that. Export "
+                "the model with the picture's own height and width, or give an .npz of exactly that shape"
+            )
         from PIL import Image  # late, so that a board that is given fitted pixels needs only NumPy
 
         image = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
@@ -91,7 +110,7 @@ class Preprocessing:
         return (left, top, right, bottom)
 
     def normalise(self, pixels: NDArray) -> NDArray[np.float32]:
-        """Fitted pixels (..., height, width, channels) to the input (..., channels, height, width)."""
+        """Turns fitted pixels (..., height, width, channels) into inputs (..., channels, height, width)."""
         ordered = pixels[..., ::-1] if self.bgr else pixels
         mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
         values = (ordered.astype(np.float32) / np.float32(self.scale) - mean) / std
@@ -126,6 +145,18 @@ class PreprocessingFlags:
                 raise InputError(
                     f"--{name} conflicts with {source}, which was made with {name} = {getattr(stored, name)}"
                 )
+
+
+def as_flags(wanted: Preprocessing, defaults: Preprocessing) -> str:
+    """Returns the command-line flags that turn `defaults` into `wanted`."""
+    flags = []
+    for name, value in asdict(wanted).items():
+        if value != getattr(defaults, name):
+            numbers = value[: 1 if len(set(value)) == 1 else None] if isinstance(value, tuple) else [value]
+            flags.append(
+                f"--{name}" if value is True else f"--{name} {','.join(f'{n:.9g}' for n in numbers)}"
+            )
+    return " ".join(flags)
 
 
 NO_FLAGS = PreprocessingFlags()

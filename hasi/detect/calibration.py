@@ -7,14 +7,14 @@ from math import ceil, floor
 import numpy as np
 
 from hasi.data.preprocess import Pixels
-from hasi.detect.backend import Backend
 from hasi.detect.verdict import margin
 from hasi.errors import InputError
+from hasi.passes import Backend, run_one
 from hasi.progress import Progress, no_progress
 
 
 def allowed_false_positives(images: int, fpr: float) -> int:
-    """The most calibration images that may be flagged, for an expected rate of at most `fpr` on new ones.
+    """Returns how many calibration images may be flagged, for an expected rate of `fpr` on new ones.
 
     A new benign image takes any rank among them with equal odds, so flagging k of n gives (k + 1) / (n + 1).
     """
@@ -42,13 +42,9 @@ class BenignSet:
     ) -> None:
         self.backend, self.read, self.images, self._progress = backend, read, images, progress
         self.allowed = allowed_false_positives(images, fpr)
-        self.dense = [backend.logits(read(index)) for index in self.each("Dense passes")]
+        self.dense = [run_one(backend, read(index)).logits for index in self.each("Dense passes")]
         self.margins = np.array([margin(logits) for logits in self.dense])
         self.median_margin = float(np.median(self.margins))
-        if not self.median_margin:
-            raise InputError(
-                "the model's top two classes tie on most images; check its weights and preprocessing"
-            )
 
     def each(self, stage: str, indices: list[int] | None = None) -> Iterator[int]:
         chosen = range(self.images) if indices is None else indices
@@ -57,7 +53,7 @@ class BenignSet:
             yield index
 
     def threshold(self, scores: Iterable[float]) -> float:
-        """The lowest that leaves no more of these images above it than are allowed."""
+        """Returns the lowest that leaves no more of these images above it than are allowed."""
         return float(sorted(scores)[-1 - self.allowed])
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from math import inf
 
 from hasi.data.preprocess import Pixels
-from hasi.detect.backend import Backend, Logits
 from hasi.detect.verdict import Detector, margin
+from hasi.passes import Backend, Logits, Pass
 
 TIE = 1e-6  # keeps the score finite when the top two logits are equal
 
@@ -30,6 +30,6 @@ class MarginDetector(Detector):
     def limit(self) -> float:
         return 1.0
 
-    def measure(self, backend: Backend, pixels: Pixels, dense: Logits) -> tuple[float, int]:
-        lead = margin(dense)
-        return max(self.low / max(lead, TIE), lead / self.high), 0
+    def measure(self, backend: Backend, pixels: Pixels, dense: Logits) -> tuple[float, list[Pass]]:
+        found = margin(dense)
+        return max(self.low / max(found, TIE), found / self.high), []

@@ -1,7 +1,7 @@
-"""`hasi+`: one noisy pass over an altered copy of the image, judged by how much of its lead the label keeps.
+"""`hasi+`: one noisy pass over an altered copy of the image, judged by how much margin the label keeps.
 
 A perturbation is fitted to the exact pixels as much as to the weights. A benign image keeps most of its
-lead when both change; an adversarial one falls back towards its true class.
+margin when both change; an adversarial one falls back towards its true class.
 """
 
 from dataclasses import astuple, dataclass, replace
@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hasi.data.preprocess import Pixels
-from hasi.detect.backend import Backend, Logits
 from hasi.detect.filters import median_places
 from hasi.detect.verdict import Detector, margin
+from hasi.passes import Backend, Logits, Pass, run_one
 
 MAX_SHIFT = 64
 # An input whose margin is under this share of the median is a near-tie. A mirror and the full noise flip many
 # benign ones, while an attack that stops at the boundary is undone by far less.
 NEAR_TIE = 0.25
-GENTLE = 1 / 3  # of the rate for a near-tie, and of the loss of lead that is tolerated at an exact tie
+GENTLE = 1 / 3  # of the rate for a near-tie, and of the loss of margin that is tolerated at an exact tie
 
 
 def is_near_tie(dense_margin: float, median_margin: float) -> bool:
@@ -27,8 +27,8 @@ def is_near_tie(dense_margin: float, median_margin: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """The second pass."""
+class NoisyPass:
+    """How the second pass differs from the first."""
 
     rate: float
     shift: int  # unless it is 0, the image moves by 1 to this many pixels along each axis
@@ -41,11 +41,11 @@ class Probe:
         if type(self.mirror) is not bool or type(self.median) is not bool:
             raise ValueError("its probe's mirror and median must be true or false")
 
-    def gentler(self) -> "Probe":
+    def gentler(self) -> "NoisyPass":
         return replace(self, rate=self.rate * GENTLE, mirror=False)
 
     def view(self, pixels: Pixels, rng: np.random.Generator) -> NDArray[np.intp]:
-        """A fresh draw of the altered image, as flat indices into `pixels`. Edges are reflected."""
+        """Draws the altered image afresh, as flat indices into `pixels`. Edges are reflected."""
 
         def shifted(side: int) -> NDArray:
             step = rng.choice([-1, 1]) * rng.integers(1, self.shift + 1) if self.shift else 0
@@ -56,16 +56,19 @@ class Probe:
         return places[rows][:, columns[::-1] if self.mirror else columns]
 
 
-def second_lead(probe: Probe, backend: Backend, pixels: Pixels, dense: Logits, median_margin: float) -> float:
-    """Of the dense pass's label over the best other class: negative once another wins."""
-    probe, label = probe.gentler() if is_near_tie(margin(dense), median_margin) else probe, dense.argmax()
-    logits = backend.logits(pixels.ravel()[probe.view(pixels, backend.rng)], probe.rate)
-    return float(logits[label] - np.delete(logits, label).max())
+def second_pass(
+    noisy: NoisyPass, backend: Backend, pixels: Pixels, dense: Logits, median_margin: float
+) -> tuple[float, Pass]:
+    """Returns the margin that the label keeps in a noisy pass, negative once another wins, and that pass."""
+    noisy, label = noisy.gentler() if is_near_tie(margin(dense), median_margin) else noisy, dense.argmax()
+    result = run_one(backend, pixels.ravel()[noisy.view(pixels, backend.rng)], noisy.rate)
+    logits = result.logits
+    return float(logits[label] - np.delete(logits, label).max()), result
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """The lead that a benign image keeps in the second pass: `slope * margin + intercept`."""
+    """The margin that a benign image keeps in the second pass: `slope * margin + intercept`."""
 
     slope: float
     intercept: float
@@ -75,13 +78,13 @@ class Expectation:
         if not (all(map(isfinite, astuple(self))) and self.median_margin > 0):
             raise ValueError("its expectation needs finite numbers, and a positive median_margin")
 
-    def shortfall(self, dense_margin: float, lead: float) -> float:
-        """Scaled by the margin, since confident images stray further; the cap keeps huge margins in check."""
+    def shortfall(self, dense_margin: float, kept: float) -> float:
+        """Returns the margin lost beyond expectation, scaled because confident images stray further."""
         if is_near_tie(dense_margin, self.median_margin):
             scale = GENTLE * self.median_margin + (1 - GENTLE) * dense_margin / NEAR_TIE
-            return max(0.0, (dense_margin - lead) / scale)
+            return max(0.0, (dense_margin - kept) / scale)
         scale = self.median_margin + min(dense_margin, 2 * self.median_margin)
-        return max(0.0, (self.slope * dense_margin + self.intercept - lead) / scale)
+        return max(0.0, (self.slope * dense_margin + self.intercept - kept) / scale)
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ class Audit:
 
 @dataclass(frozen=True)
 class PlusDetector(Detector):
-    probe: Probe
+    probe: NoisyPass  # as the profile names it
     expectation: Expectation
     threshold: float
     ceiling: float  # a margin above this is adversarial with no second pass
@@ -115,18 +118,18 @@ class PlusDetector(Detector):
     @classmethod
     def from_dict(cls, stored: dict) -> "PlusDetector":
         audit = None if stored["audit"] is None else Audit(**stored["audit"])
-        parts = Probe(**stored["probe"]), Expectation(**stored["expectation"])
+        parts = NoisyPass(**stored["probe"]), Expectation(**stored["expectation"])
         return cls(*parts, stored["threshold"], stored["ceiling"], audit)
 
     @property
     def limit(self) -> float:
         return self.threshold
 
-    def measure(self, backend: Backend, pixels: Pixels, dense: Logits) -> tuple[float, int]:
+    def measure(self, backend: Backend, pixels: Pixels, dense: Logits) -> tuple[float, list[Pass]]:
         dense_margin = margin(dense)
         if dense_margin > self.ceiling:
-            return self.threshold + dense_margin / self.ceiling, 0
+            return self.threshold + dense_margin / self.ceiling, []
         if self.audit and self.audit.skips(dense_margin, backend.rng):
-            return 0.0, 0
-        lead = second_lead(self.probe, backend, pixels, dense, self.expectation.median_margin)
-        return self.expectation.shortfall(dense_margin, lead), 1
+            return 0.0, []
+        kept, result = second_pass(self.probe, backend, pixels, dense, self.expectation.median_margin)
+        return self.expectation.shortfall(dense_margin, kept), [result]

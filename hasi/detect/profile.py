@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from math import inf
 from pathlib import Path
 
@@ -15,9 +15,10 @@ from hasi.detect.stochastic import HasiDetector
 from hasi.detect.verdict import Detector
 from hasi.errors import InputError
 from hasi.files import read_text, to_json, write_whole
-from hasi.model.quantised import QuantisedModel
+from hasi.model.int8.layers import QuantisedModel
+from hasi.model.scores import Scores
+from hasi.stored import Format, Stored
 
-FORMAT, VERSION = "hasi-profile", 1
 METHODS: dict[str, Callable[[dict], Detector]] = {
     "hasi+": PlusDetector.from_dict,
     "hasi+lite": PlusDetector.from_dict,
@@ -25,18 +26,26 @@ METHODS: dict[str, Callable[[dict], Detector]] = {
     "squeeze": SqueezeDetector.from_dict,
     "margin": MarginDetector.from_dict,
 }
+_FINDINGS = {"int8_agreement": 1, "accuracy": 1, "classes_seen": inf, "distinct_images": inf}  # at most
 SHIPPED = Path(__file__).parent / "assets"  # holds NAME.json for each zoo network
 
 
 @dataclass(frozen=True)
 class Profile:
-    model: str
-    fingerprint: str
+    model: str  # its name, for messages
+    fingerprint: str  # of the int8 weights
+    architecture: str | None  # `Graph.architecture`. Version 1 did not store it
+    scores: Scores  # how the detectors read the model's outputs
     images: int  # how many it was calibrated on
     false_positive_rate: float
     detectors: Mapping[str, Detector]  # by method
     preprocessing: Preprocessing
     ranges: Mapping[str, float]
+    # What calibration saw, for `hasi.detect.trust`. None where it is not known.
+    int8_agreement: float | None  # share of the images that the int8 and the float model put in one class
+    accuracy: float | None  # of the float model
+    classes_seen: int | None  # the fewest classes that hold nearly all of the images
+    distinct_images: int | None  # counting near-copies once
 
     def detector(self, method: str) -> Detector:
         if method not in self.detectors:
@@ -44,9 +53,12 @@ class Profile:
             raise InputError(f"the profile has no detector for method {method!r}; it has {held}")
         return self.detectors[method]
 
+    def save(self, path: str | Path) -> None:
+        save_profile(self, path)
+
 
 def fingerprint(model: QuantisedModel) -> str:
-    """SHA-256 of the integer parameters, which are what the detector was calibrated on."""
+    """Returns the SHA-256 of the integer parameters. Profiles store it, so its recipe must never change."""
     digest = hashlib.sha256(model.output_scale.data)
     for layer in model.convolutions:
         for array in (layer.weight, layer.bias, layer.multiplier, layer.shift):
@@ -63,33 +75,46 @@ def load_profile(path: str | Path) -> Profile:
 
 
 def profile_text(profile: Profile) -> str:
-    return to_json({"format": FORMAT, "version": VERSION} | asdict(profile))
+    stored = asdict(profile)
+    return to_json(FORMAT.header | {field.name: stored[field.name] for field in fields(Profile)})
 
 
 def parse_profile(text: str, source: str) -> Profile:
-    """Methods that this release does not know are passed over."""
-    try:
-        stored = json.loads(text)
-        if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-            raise ValueError("'hasi calibrate' did not write it")
-        if stored["version"] != VERSION:
-            raise ValueError(f"it has version {stored['version']!r}, and this release reads {VERSION}")
+    """Reads a profile of any version. Methods that this release does not know are passed over."""
+    with FORMAT.reading(source):
+        stored = FORMAT.upgrade(json.loads(text))
         ranges = {name: float(peak) for name, peak in stored["ranges"].items()}
         if bad := [name for name, peak in ranges.items() if not 0 <= peak < inf]:
             raise ValueError(f"the range of {bad[0]!r} is {ranges[bad[0]]}")
         if not 0 < (rate := float(stored["false_positive_rate"])) < 1:
             raise ValueError(f"its false-positive rate is {rate}")
+        for name, most in _FINDINGS.items():
+            if stored[name] is not None and not 0 <= stored[name] <= most:
+                raise ValueError(f"its {name} is {stored[name]}")
         detectors = stored["detectors"]
         return Profile(
             str(stored["model"]),
             str(stored["fingerprint"]),
+            stored["architecture"] and str(stored["architecture"]),
+            Scores(stored["scores"]),
             int(stored["images"]),
             rate,
             {name: read(detectors[name]) for name, read in METHODS.items() if name in detectors},
             Preprocessing.from_dict(stored["preprocessing"]),
             ranges,
+            *(stored[name] for name in _FINDINGS),
         )
-    except KeyError as error:
-        raise InputError(f"{source} is not a usable profile: it has no {error} entry") from error
-    except (InputError, ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise InputError(f"{source} is not a usable profile: {error}") from error
+
+
+def _from_version_1(stored: Stored) -> Stored:
+    """Version 1 read every output as a logit, and kept at most the int8 agreement.
+
+    Its `margin` detector also shows a constant output, for which every benign margin was the same.
+    """
+    bounds = stored["detectors"].get("margin")
+    constant = bounds and bounds["low"] == bounds["high"]
+    unknown = dict.fromkeys(["architecture", *_FINDINGS])
+    return unknown | {"scores": "logits", "classes_seen": 1 if constant else None} | stored
+
+
+FORMAT = Format("hasi-profile", "profile", (_from_version_1,))

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 
 from hasi.data.preprocess import Pixels
-from hasi.detect.backend import Backend, Logits
 from hasi.detect.filters import fewer_bits, median, non_local_means
 from hasi.detect.verdict import Detector, distance
+from hasi.passes import Backend, Logits, Pass, Request
 
 SQUEEZERS = (fewer_bits, median, non_local_means)
 
 
-def squeezed_distance(backend: Backend, pixels: Pixels, dense: Logits) -> float:
-    return max(distance(backend.logits(squeezer(pixels)), dense) for squeezer in SQUEEZERS)
+def squeezed_distance(backend: Backend, pixels: Pixels, dense: Logits) -> tuple[float, list[Pass]]:
+    """Returns the farthest that a squeezer moves the probabilities, and the passes."""
+    passes = backend.run([Request(squeezer(pixels)) for squeezer in SQUEEZERS])
+    return max(distance(one.logits, dense) for one in passes), passes
 
 
 @dataclass(frozen=True)
@@ -31,5 +33,5 @@ class SqueezeDetector(Detector):
     def limit(self) -> float:
         return self.threshold
 
-    def measure(self, backend: Backend, pixels: Pixels, dense: Logits) -> tuple[float, int]:
-        return squeezed_distance(backend, pixels, dense), len(SQUEEZERS)
+    def measure(self, backend: Backend, pixels: Pixels, dense: Logits) -> tuple[float, list[Pass]]:
+        return squeezed_distance(backend, pixels, dense)

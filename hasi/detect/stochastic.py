@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, count
+from itertools import accumulate, count, islice, tee
 from math import exp, inf
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hasi.detect.backend import Backend, Logits
 from hasi.detect.verdict import Detector, distance, margin
+from hasi.passes import Backend, Logits, Pass, run_one
 
 MAX_DISTANCE = 2.0  # between two probability vectors
 MAX_PASSES = 100
@@ -30,10 +30,10 @@ class NoiseSchedule:
     def rate(self, dense: Logits) -> float:
         return self.high_rate - (self.high_rate - self.low_rate) * exp(-margin(dense) / self.margin_scale)
 
-    def distances(self, backend: Backend, pixels: NDArray[np.uint8], dense: Logits) -> Iterator[float]:
-        """Runs one more noisy pass for each value taken."""
+    def passes(self, backend: Backend, pixels: NDArray[np.uint8], dense: Logits) -> Iterator[Pass]:
+        """Runs one more noisy pass for each that is taken."""
         rate = self.rate(dense)
-        return (distance(backend.logits(pixels, rate), dense) for _ in count())
+        return (run_one(backend, pixels, rate) for _ in count())
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class StoppingRule:
             raise ValueError(f"its max_passes must be from 1 to {MAX_PASSES}")
 
     def decide(self, distances: Iterable[float]) -> tuple[bool, float, int]:
-        """Whether the input is adversarial, its mean distance, and how many distances that took."""
+        """Returns whether the input is adversarial, its mean distance, and how many distances that took."""
         for passes, total in enumerate(accumulate(distances), 1):
             low, high = self.first if passes == 1 else self.later
             if not low <= (mean := total / passes) <= high or passes == self.max_passes:
@@ -78,5 +78,7 @@ class HasiDetector(Detector):
     def limit(self) -> float:
         return self.rule.final
 
-    def measure(self, backend: Backend, pixels: NDArray[np.uint8], dense: Logits) -> tuple[float, int]:
-        return self.rule.decide(self.noise.distances(backend, pixels, dense))[1:]
+    def measure(self, backend: Backend, pixels: NDArray[np.uint8], dense: Logits) -> tuple[float, list[Pass]]:
+        judged, kept = tee(self.noise.passes(backend, pixels, dense))
+        _, mean, taken = self.rule.decide(distance(one.logits, dense) for one in judged)
+        return mean, list(islice(kept, taken))

@@ -1,13 +1,13 @@
 """What every method shares: a dense pass gives the label, and a score above a threshold is a finding."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hasi.data.preprocess import Pixels
-from hasi.detect.backend import Backend, Logits
+from hasi.model.scores import softmax
+from hasi.passes import Backend, Logits, Pass, run_one
 
 
 @dataclass(frozen=True)
@@ -15,11 +15,16 @@ class Detection:
     prediction: int  # of the dense pass
     adversarial: bool
     score: float
-    noisy_passes: int  # all passes after the first
+    passes: tuple[Pass, ...] = field(compare=False, repr=False)  # the dense one first
 
     @property
     def verdict(self) -> str:
         return "adversarial" if self.adversarial else "benign"
+
+    @property
+    def noisy_passes(self) -> int:
+        """All passes after the first."""
+        return len(self.passes) - 1
 
 
 class Detector(ABC):
@@ -31,29 +36,25 @@ class Detector(ABC):
         """A score above this is adversarial."""
 
     @abstractmethod
-    def measure(self, backend: Backend, pixels: Pixels, dense: Logits) -> tuple[float, int]:
-        """The score, and how many more passes it took."""
+    def measure(self, backend: Backend, pixels: Pixels, dense: Logits) -> tuple[float, list[Pass]]:
+        """Returns the score, and the further passes that it took."""
 
-    def judge(self, backend: Backend, pixels: Pixels, dense: Logits) -> Detection:
-        """`detect`, for a caller that shares one dense pass between methods."""
-        score, passes = self.measure(backend, pixels, dense)
-        return Detection(int(dense.argmax()), score > self.limit, score, passes)
+    def judge(self, backend: Backend, pixels: Pixels, dense: Pass) -> Detection:
+        """Does the work of `detect`, for a caller that shares one dense pass between methods."""
+        logits = dense.logits
+        score, further = self.measure(backend, pixels, logits)
+        return Detection(int(logits.argmax()), score > self.limit, score, (dense, *further))
 
     def detect(self, backend: Backend, pixels: Pixels) -> Detection:
-        return self.judge(backend, pixels, backend.logits(pixels))
-
-
-def softmax(logits: Logits) -> NDArray[np.float64]:
-    weights = np.exp(logits - logits.max())
-    return weights / weights.sum()
+        return self.judge(backend, pixels, run_one(backend, pixels))
 
 
 def distance(first: Logits, second: Logits) -> float:
-    """L1, between probabilities: from 0 to 2."""
+    """Returns the L1 distance between their probabilities, from 0 to 2."""
     return float(abs(softmax(first) - softmax(second)).sum())
 
 
 def margin(logits: Logits) -> float:
-    """Top-1 minus top-2: confidence that, unlike a probability, does not saturate."""
+    """Returns the top logit minus the second. Unlike a probability, it does not saturate."""
     second, first = np.partition(logits, -2)[-2:]
     return float(first - second)

@@ -54,6 +54,7 @@ class FloatExecutor:
 
     def __init__(self, graph: Graph, device: str = "cpu") -> None:
         self.graph = graph
+        self.kernels: Mapping[str, Callable[[Tensor], Tensor]] = {}  # by node, faster forms of some layers
         self.parameters: dict[str, tuple[Tensor, ...]] = {}
         for node in graph.nodes:
             match node.op:
@@ -84,6 +85,8 @@ class FloatExecutor:
 
     def _apply(self, node: Node, inputs: list[Tensor]) -> Tensor:
         x = inputs[0]
+        if kernel := self.kernels.get(node.name):
+            return kernel(x)
         match node.op:
             case ops.Conv():
                 return _convolve(x, node.op, *self.parameters[node.name])

@@ -1,6 +1,11 @@
 """The model IR: a typed graph with NumPy weights."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from hasi.errors import InputError
 from hasi.model.ops import Op, Shape
@@ -24,6 +29,7 @@ class Graph:
     name: str
     input_shape: Shape  # (channels, height, width)
     nodes: tuple[Node, ...]
+    batch: int = 1  # that its file fixes. Shapes and figures are for one image all the same
     shapes: dict[str, Shape] = field(init=False, repr=False)
     _readers: dict[str, list[Node]] = field(init=False, repr=False)
 
@@ -47,8 +53,29 @@ class Graph:
     def output(self) -> str:
         return self.nodes[-1].name
 
+    @property
+    def macs(self) -> int:
+        return sum(node.op.macs(self.shapes[node.name]) for node in self.nodes)
+
+    @property
+    def learned_values(self) -> int:
+        return sum(node.op.learned_values for node in self.nodes)
+
+    @property
+    def architecture(self) -> str:
+        """The SHA-256 of all but the weights' values. Profiles store it, so its recipe must never change."""
+        nodes = [(node.name, node.op.kind, node.inputs, vars(node.op)) for node in self.nodes]
+        text = json.dumps([self.input_shape, nodes], sort_keys=True, default=_as_json)
+        return hashlib.sha256(text.encode()).hexdigest()
+
     def readers(self, tensor: str) -> list[Node]:
         return list(self._readers.get(tensor, ()))
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.shape
+    return value.item() if isinstance(value, np.generic) else vars(value)
 
 
 class GraphBuilder:

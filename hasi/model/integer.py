@@ -11,24 +11,51 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from hasi.model import quantised as q
-from hasi.model.arithmetic import Element, requantise
 from hasi.model.graph import INPUT
+from hasi.model.int8 import layers as q
+from hasi.model.int8.arithmetic import Element, requantise
 from hasi.model.ops import Window
 
 BLOCK_VALUES = 2**17  # large arrays are worked on in pieces that stay in the cache
 PATCH_VALUES = 32 * BLOCK_VALUES  # gathered for one matrix product
+PART_WEIGHTS = 8 * BLOCK_VALUES
 BUCKET_BITS = 8  # each doubling of a sum has this many bits' worth of table entries
 
-# (pixels, terms) times (filters, terms), giving (pixels, filters)
-Product = Callable[[NDArray, NDArray[np.int8]], NDArray[np.int32]]
+
+class Kernels:
+    """The steps that take most of a pass, in portable NumPy. `hasi.model.int8.kernels` has fast ones."""
+
+    def product(self, activations: NDArray, weights: NDArray[np.int8]) -> NDArray[np.int32]:
+        """Multiplies (pixels, terms) by (filters, terms). Float64 holds every partial sum exactly."""
+        values, sums = activations.astype(np.float64), np.empty((len(activations), len(weights)), np.int32)
+        for part in blocks(*weights.shape):
+            sums[:, part] = values @ weights[part].T.astype(np.float64)
+        return sums
+
+    def sparsify(self, weight: NDArray[np.int8], thresholds: NDArray[np.uint8]) -> NDArray[np.int8]:
+        """Returns a copy in which each weight whose magnitude is below its filter's threshold is 0."""
+        return weight * (np.abs(weight).view(np.uint8) >= thresholds.reshape(-1, *[1] * (weight.ndim - 1)))
+
+    def rescale(self, layer: q.IntConv, sums: NDArray[np.int32]) -> NDArray:
+        """Adds the bias to each filter's sums, and requantises them to 8 bits."""
+        return _requantise_blocks(sums + layer.bias, layer.multiplier, layer.shift, layer.output.element)
+
+    def add(self, layer: q.IntAdd, left: NDArray, right: NDArray) -> NDArray:
+        total = left.astype(np.int32) * layer.multipliers[0] + right.astype(np.int32) * layer.multipliers[1]
+        return _requantise_blocks(total, 1, layer.shift, layer.output.element)
+
+
+PORTABLE = Kernels()
 
 
 def execute(
-    model: q.QuantisedModel, image: NDArray[np.int8], thresholds: q.Thresholds | None = None
+    model: q.QuantisedModel,
+    image: NDArray[np.int8],
+    thresholds: q.Thresholds | None = None,
+    kernels: Kernels = PORTABLE,
 ) -> NDArray:
-    """The last layer's output. Like `image`, it is (height, width, channels)."""
-    return execute_from(model, {INPUT: image}, thresholds)[model.layers[-1].name]
+    """Returns the last layer's output. Like `image`, it is (height, width, channels)."""
+    return execute_from(model, {INPUT: image}, thresholds, kernels=kernels)[model.layers[-1].name]
 
 
 def execute_from(
@@ -36,43 +63,29 @@ def execute_from(
     given: Mapping[str, NDArray],
     thresholds: q.Thresholds | None = None,
     start: int = 0,
+    kernels: Kernels = PORTABLE,
 ) -> dict[str, NDArray]:
-    """Every tensor, after running `model.layers[start:]` on the earlier tensors in `given`."""
+    """Returns every tensor, after running `model.layers[start:]` on the earlier tensors in `given`."""
     tensors = dict(given)
     for layer in model.layers[start:]:
         inputs = [tensors[name] for name in layer.inputs]
-        tensors[layer.name] = execute_layer(layer, inputs, (thresholds or {}).get(layer.name))
+        tensors[layer.name] = execute_layer(layer, inputs, (thresholds or {}).get(layer.name), kernels)
     return tensors
-
-
-def portable_product(activations: NDArray, weights: NDArray[np.int8]) -> NDArray[np.int32]:
-    """Exact, since float64 holds every partial sum."""
-    values, sums = activations.astype(np.float64), np.empty((len(activations), len(weights)), np.int32)
-    for part in blocks(*weights.shape):
-        sums[:, part] = values @ weights[part].T.astype(np.float64)
-    return sums
-
-
-def _fast_product(activations: NDArray, weights: NDArray[np.int8]) -> NDArray[np.int32]:
-    from hasi.model.matmul import matmul  # it needs PyTorch, which a board does not have
-
-    return matmul(activations, weights)
 
 
 def execute_layer(
     layer: q.IntLayer,
     inputs: list[NDArray],
     thresholds: NDArray[np.uint8] | None = None,
-    product: Product = _fast_product,
+    kernels: Kernels = PORTABLE,
 ) -> NDArray:
     x, element = inputs[0], layer.output.element
     match layer:
         case q.IntConv():
-            weight = layer.weight if thresholds is None else drop_weights(layer.weight, thresholds)
-            return _convolve(layer, x, weight, product)
+            sums = _convolve(layer, x, thresholds, kernels)
+            return sums + layer.bias if element is Element.INT32 else kernels.rescale(layer, sums)
         case q.IntAdd():
-            left, right = (v.astype(np.int32) * m for v, m in zip(inputs, layer.multipliers, strict=True))
-            return _requantise_blocks(left + right, 1, layer.shift, element)
+            return kernels.add(layer, x, inputs[1])
         case q.IntMaxPool():
             windows = _windows(x, layer.window, np.iinfo(x.dtype).min)
             if windows.shape[:2] == (1, 1):
@@ -110,7 +123,7 @@ def execute_layer(
 
 
 def saturate(values: NDArray, element: Element) -> NDArray:
-    """The nearest values of that type."""
+    """Returns the nearest values of that type."""
     limits = np.iinfo(element.dtype)
     return np.rint(values).clip(limits.min, limits.max).astype(element.dtype)
 
@@ -121,19 +134,9 @@ def bucket(sums: NDArray[np.int64]) -> NDArray[np.int32]:
 
 
 def bucket_middles(largest: int) -> NDArray[np.float64]:
-    """The sum that stands for each bucket, up to the one that holds `largest`."""
+    """Returns the sum that stands for each bucket, up to the one that holds `largest`."""
     octave, place = np.divmod(np.arange(bucket(np.array([largest]))[0] + 1), 1 << BUCKET_BITS)
     return (1 + (place + 0.5) / (1 << BUCKET_BITS)) * 2.0**octave
-
-
-def drop_weights(weight: NDArray[np.int8], thresholds: NDArray[np.uint8]) -> NDArray[np.int8]:
-    """A copy in which each weight whose magnitude is below its filter's threshold is 0."""
-    filters = weight.reshape(len(weight), -1)
-    kept = np.empty_like(filters)
-    for block in blocks(*filters.shape):
-        active = np.abs(filters[block]).view(np.uint8) >= thresholds[block, None]
-        np.multiply(filters[block], active.view(np.int8), out=kept[block])
-    return kept.reshape(weight.shape)
 
 
 def blocks(rows: int, row_values: int, block_values: int = BLOCK_VALUES) -> list[slice]:
@@ -142,7 +145,7 @@ def blocks(rows: int, row_values: int, block_values: int = BLOCK_VALUES) -> list
 
 
 def _windows(x: NDArray, window: Window, padding: int = 0) -> NDArray:
-    """A view of (output height, output width, kernel height, kernel width, channels)."""
+    """Returns a view of (output height, output width, kernel height, kernel width, channels)."""
     top, left, bottom, right = window.pads
     if any(window.pads):
         x = np.pad(x, ((top, bottom), (left, right), (0, 0)), constant_values=padding)
@@ -161,14 +164,14 @@ def _pad(layer: q.IntPad, x: NDArray) -> NDArray:
 
 
 def _depthwise_sums(windows: NDArray, weight: NDArray[np.int8]) -> NDArray[np.int32]:
-    """A matrix product for each channel would be too small to pay."""
+    """Sums tap by tap, since a matrix product for each channel would be too small to pay."""
     sums = np.zeros((*windows.shape[:2], len(weight)), np.int32)
     for row, column in np.ndindex(weight.shape[1:3]):
         sums += windows[:, :, row, column] * weight[:, row, column, 0].astype(np.int16)
     return sums
 
 
-def _grouped_sums(windows: NDArray, weight: NDArray[np.int8], groups: int, product: Product) -> NDArray:
+def _grouped_sums(windows: NDArray, weight: NDArray[np.int8], groups: int, product: Callable) -> NDArray:
     height, width = windows.shape[:2]
     terms, channels = weight[0].size, weight.shape[3]
     if groups == 1 and height * width * terms <= PATCH_VALUES:
@@ -181,20 +184,23 @@ def _grouped_sums(windows: NDArray, weight: NDArray[np.int8], groups: int, produ
     return sums.reshape(height, width, -1)
 
 
-def filter_sums(layer: q.IntConv, x: NDArray, weight: NDArray[np.int8], product: Product) -> NDArray:
-    """With `weight` for the layer's own, and no bias."""
+def _convolve(
+    layer: q.IntConv, x: NDArray, thresholds: NDArray[np.uint8] | None, kernels: Kernels
+) -> NDArray[np.int32]:
+    """Returns each filter's sums, without the bias."""
     windows = _windows(x, layer.window)
-    if 1 < layer.groups == len(weight) == x.shape[2]:
-        return _depthwise_sums(windows, weight)
-    return _grouped_sums(windows, weight, layer.groups, product)
 
+    def sums(weight: NDArray[np.int8]) -> NDArray[np.int32]:
+        if 1 < layer.groups == len(weight) == x.shape[2]:
+            return _depthwise_sums(windows, weight)
+        return _grouped_sums(windows, weight, layer.groups, kernels.product)
 
-def _convolve(layer: q.IntConv, x: NDArray, weight: NDArray[np.int8], product: Product) -> NDArray:
-    totals = filter_sums(layer, x, weight, product)
-    totals += layer.bias
-    if layer.output.element is Element.INT32:
-        return totals
-    return _requantise_blocks(totals, layer.multiplier.astype(np.int64), layer.shift, layer.output.element)
+    if thresholds is None:
+        return sums(layer.weight)
+    # A fully connected layer goes a few filters at a time, which saves a copy too large for the cache.
+    parts = blocks(len(thresholds), layer.weight[0].size, PART_WEIGHTS) if layer.linear else [slice(None)]
+    found = [sums(kernels.sparsify(layer.weight[part], thresholds[part])) for part in parts]
+    return np.concatenate(found, axis=2) if layer.linear else found[0]
 
 
 def _requantise_blocks(

@@ -1,5 +1,6 @@
 """Writes the IR as ONNX."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,11 @@ def _window(window: ops.Window) -> dict[str, Any]:
     }
 
 
+def _pads_too_wide(window: ops.Window) -> bool:
+    """onnxruntime takes a pool's pads only if they are narrower than its kernel."""
+    return any(pad >= side for pad, side in zip(window.pads, window.kernel * 2, strict=True))
+
+
 class _Writer:
     def __init__(self, graph: Graph) -> None:
         self.taken = set(graph.shapes)
@@ -103,6 +109,12 @@ class _Writer:
                 emit("LogSoftmax" if log else "Softmax", axis=1)
             case ops.LocalResponseNorm(size, alpha, beta, bias):
                 emit("LRN", size=size, alpha=alpha, beta=beta, bias=bias)
+            case ops.MaxPool(window) | ops.AvgPool(window, True) if _pads_too_wide(window):
+                fill = -np.inf if isinstance(node.op, ops.MaxPool) else 0
+                padded = self.fresh(f"{node.name}::padded")
+                self.write(Node(padded, ops.Pad(window.pads, value=fill), node.inputs))
+                unpadded = replace(node.op, window=replace(window, pads=(0, 0, 0, 0)))
+                self.write(Node(node.name, unpadded, (padded,)))
             case ops.MaxPool(window):
                 emit("MaxPool", **_window(window))
             case ops.AvgPool(window, counts_padding):

@@ -35,10 +35,52 @@ class Window:
         return spare_y // self.stride[0] + 1, spare_x // self.stride[1] + 1
 
 
+class _Op:
+    """The traits that most operations have. Each also has a `kind`, its name in output and in digests."""
+
+    moves_values = False  # each output is one of its inputs, or padding, so both can share a format
+    only_reshapes = False  # the values even stay in their order
+    keeps_sign = False  # no output is negative unless an input is
+
+    @property
+    def taps(self) -> int:
+        """Input values behind one output value."""
+        return 1
+
+    @property
+    def learned_values(self) -> int:
+        return 0
+
+    def macs(self, output: Shape) -> int:
+        """Returns the multiply-adds for one image."""
+        return 0
+
+
 @dataclass(frozen=True, eq=False)
-class Conv:
-    weight: Floats  # (filters, channels / groups, kernel height, kernel width)
+class Weighted(_Op):
+    """A layer of filters: a convolution, or a fully connected layer."""
+
+    weight: Floats
     bias: Floats
+
+    @property
+    def taps(self) -> int:
+        return prod(self.weight.shape[1:])
+
+    @property
+    def learned_values(self) -> int:
+        """A missing bias is held as zeros, which do not count."""
+        return self.weight.size + (self.bias.size if self.bias.any() else 0)
+
+    def macs(self, output: Shape) -> int:
+        return self.taps * prod(output)
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Weighted):
+    """Its weight is (filters, channels / groups, kernel height, kernel width)."""
+
+    kind = "conv"
     window: Window
     groups: int = 1
 
@@ -50,9 +92,10 @@ class Conv:
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
-    weight: Floats  # (outputs, inputs)
-    bias: Floats
+class Linear(Weighted):
+    """Its weight is (outputs, inputs)."""
+
+    kind = "linear"
 
     def output_shape(self, shape: Shape) -> Shape:
         if shape != self.weight.shape[1:]:
@@ -60,7 +103,7 @@ class Linear:
         return (len(self.weight),)
 
 
-class _KeepsShape:
+class _KeepsShape(_Op):
     def output_shape(self, shape: Shape) -> Shape:
         return shape
 
@@ -69,8 +112,13 @@ class _KeepsShape:
 class Affine(_KeepsShape):
     """`x * scale + shift` for each channel. BatchNorm at inference time is this."""
 
+    kind = "affine"
     scale: Floats
     shift: Floats
+
+    @property
+    def learned_values(self) -> int:
+        return self.scale.size + self.shift.size
 
     @classmethod
     def from_batch_norm(
@@ -98,6 +146,7 @@ class Activation(_KeepsShape):
 class Softmax(_KeepsShape):
     """Softmax over the channels, or its logarithm."""
 
+    kind = "softmax"
     log: bool = False
 
 
@@ -105,15 +154,26 @@ class Softmax(_KeepsShape):
 class LocalResponseNorm(_KeepsShape):
     """`x / (bias + alpha * mean of the squares over `size` neighbouring channels) ** beta`."""
 
+    kind = "local_response_norm"
+    keeps_sign = True
     size: int
     alpha: float
     beta: float
     bias: float
 
+    @property
+    def taps(self) -> int:
+        return self.size
+
 
 @dataclass(frozen=True)
-class _Pool:
+class _Pool(_Op):
+    keeps_sign = True
     window: Window
+
+    @property
+    def taps(self) -> int:
+        return prod(self.window.kernel)
 
     def output_shape(self, shape: Shape) -> Shape:
         channels, height, width = shape
@@ -124,14 +184,21 @@ class _Pool:
 class MaxPool(_Pool):
     """Padding never wins."""
 
+    kind = "max_pool"
+    moves_values = True
+
 
 @dataclass(frozen=True)
 class AvgPool(_Pool):
+    kind = "avg_pool"
     counts_padding: bool = True
 
 
 @dataclass(frozen=True)
-class Add:
+class Add(_Op):
+    kind = "add"
+    keeps_sign = True
+
     def output_shape(self, left: Shape, right: Shape) -> Shape:
         if left != right:
             raise ValueError(f"it adds shapes {left} and {right}")
@@ -139,8 +206,11 @@ class Add:
 
 
 @dataclass(frozen=True)
-class Multiply:
+class Multiply(_Op):
     """The second input has the first one's shape, or one value for each of its channels."""
+
+    kind = "multiply"
+    keeps_sign = True
 
     def output_shape(self, left: Shape, right: Shape) -> Shape:
         if right not in (left, (left[0], *[1] * len(left[1:]))):
@@ -148,9 +218,15 @@ class Multiply:
         return left
 
 
+class _Move(_Op):
+    moves_values = keeps_sign = True
+
+
 @dataclass(frozen=True)
-class Concat:
+class Concat(_Move):
     """Joins its inputs along the channels."""
+
+    kind = "concat"
 
     def output_shape(self, *shapes: Shape) -> Shape:
         if len({shape[1:] for shape in shapes}) != 1:
@@ -159,15 +235,20 @@ class Concat:
 
 
 @dataclass(frozen=True)
-class Flatten:
+class Flatten(_Move):
     """Channel-major, as in PyTorch and ONNX."""
+
+    kind = "flatten"
+    only_reshapes = True
 
     def output_shape(self, shape: Shape) -> Shape:
         return (prod(shape),)
 
 
 @dataclass(frozen=True)
-class Unflatten:
+class Unflatten(_Move):
+    kind = "unflatten"
+    only_reshapes = True
     shape: Shape
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -177,9 +258,10 @@ class Unflatten:
 
 
 @dataclass(frozen=True)
-class SelectChannels:
+class SelectChannels(_Move):
     """A slice, shuffle or repetition of the channels."""
 
+    kind = "select_channels"
     channels: tuple[int, ...]
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -189,9 +271,10 @@ class SelectChannels:
 
 
 @dataclass(frozen=True)
-class Pad:
+class Pad(_Move):
     """Padding that no window could take over. A negative pad crops."""
 
+    kind = "pad"
     pads: tuple[int, int, int, int]  # top, left, bottom, right
     mode: str = "constant"  # or, in PyTorch's words, "reflect" or "replicate"
     value: float = 0.0

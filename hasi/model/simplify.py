@@ -21,7 +21,7 @@ def logits_of(graph: Graph) -> str:
     tensor = graph.output
     for node in reversed(graph.nodes):
         squashes = isinstance(node.op, ops.Softmax) or node.op == ops.Activation("sigmoid")
-        if node.name == tensor and (squashes or isinstance(node.op, ops.Flatten | ops.Unflatten)):
+        if node.name == tensor and (squashes or node.op.only_reshapes):
             tensor = node.inputs[0]
     return tensor
 

@@ -6,10 +6,10 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from hasi.model.arithmetic import WEIGHT_LIMIT, Element
 from hasi.model.graph import INPUT
+from hasi.model.int8.arithmetic import WEIGHT_LIMIT, Element
+from hasi.model.int8.layers import IntConv, QuantisedModel, TensorType
 from hasi.model.ops import Window
-from hasi.model.quantised import IntConv, QuantisedModel, TensorType
 
 MAX_TENSOR_BYTES = 2**29  # of an input, an output or a layer's filters
 MAX_REDUCTION = 2**17  # so many products of a weight and an int8 cannot overflow an accumulator

@@ -14,7 +14,15 @@ MAX_ROWS = 10_000
 CONV = ("IFMAP height", "IFMAP width", "Filter height", "Filter width", "Channels", "Num filter", "Strides")
 GEMM = ("M", "N", "K")
 # Columns that SCALE-Sim's format lacks. Ignoring any other value in them would simulate the wrong layer.
-NEUTRAL = {"batchsize": 1, "groups": 1, "dilation": 1, "padding": 0}
+NEUTRAL = {
+    r"batch.*|bs|images": 1,
+    r"(num|n)?groups?|cardinality|g": 1,
+    r"dilat.*|rate|atrous.*": 1,
+    r".*pad.*|p": 0,
+}
+# Columns that only describe a layer. Any other that holds something might change it, so it is refused.
+REMARKS = r"|id|no|index|.*(notes?|comments?|remarks?|description|source|macs?|ops|params|parameters|cycles)"
+OUTPUT_SIZES = {r"(ofmap|output|out)(height|h)|eh|oh": 1, r"(ofmap|output|out)(width|w)|ew|ow": 2}  # by axis
 SYNONYMS = {
     "layername": "layer",
     "name": "layer",
@@ -22,7 +30,6 @@ SYNONYMS = {
     "filters": "numfilter",
     "stride": "strides",
     "strideheight": "strides",
-    "batch": "batchsize",
 }
 
 Columns = dict[str, int]  # by `_key` of the title
@@ -49,6 +56,7 @@ def read_topology(source: str | Path) -> Topology:
         named = {key: cells[index] if index < len(cells) else "" for key, index in columns.items()}
         try:
             rows.append(Row(named["layer"] or f"line {line}", line, _sizes(named)))
+            _check_other_cells(header, cells, columns, rows[-1].sizes)
         except ValueError as error:
             raise InputError(f"{path}, line {line}, layer {named['layer']!r}: {error}") from error
     if not rows:
@@ -77,7 +85,7 @@ def _count_sizes(lines: Lines) -> int:
 
 
 def _find_header(lines: Lines) -> tuple[int, list[str]]:
-    """The first row with familiar titles. Failing that the very first, unless it holds a layer."""
+    """Returns the first row with familiar titles, or else the very first, unless that holds a layer."""
     known = {_key(title) for title in (*CONV, *GEMM)}
     first = list(islice(lines, HEADER_SEARCH_ROWS))
     titled = [(line, cells) for line, cells in first if len(known & set(map(_key, cells))) >= len(GEMM)]
@@ -94,7 +102,7 @@ def _is_remark(cells: list[str]) -> bool:
 
 
 def _columns(path: Path, header: list[str], first_row: list[str]) -> Columns:
-    """By title when each size has one. Otherwise by position, as SCALE-Sim reads them."""
+    """Finds the columns by title when each size has one, and otherwise by position, as SCALE-Sim does."""
     titles = list(map(_key, header))
     by_title = {title: index for index, title in enumerate(titles)}
     conv, gemm = list(map(_key, CONV)), list(map(_key, GEMM))
@@ -110,7 +118,7 @@ def _columns(path: Path, header: list[str], first_row: list[str]) -> Columns:
                     f"{path}: the header has {header[by_title[key]]!r} out of place, or lacks a column. "
                     f"A topology's columns are Layer name, {', '.join(CONV)}; or Layer, {', '.join(GEMM)}"
                 )
-    extras = {key: by_title[key] for key in ("layer", "sparsity", "stridewidth", *NEUTRAL) if key in by_title}
+    extras: Columns = {key: by_title[key] for key in ("layer", "sparsity", "stridewidth") if key in by_title}
     after = max(places.values()) + 1
     if after not in extras.values():
         extras["titled" if any(titles[after : after + 1]) else "untitled"] = after
@@ -143,9 +151,6 @@ def _sparsity(cells: dict[str, str]) -> tuple[int, int]:
 def _sizes(cells: dict[str, str]) -> Sizes:
     if re.fullmatch(r"(grand|sub)?totals?", _key(cells["layer"])):
         raise ValueError("it looks like a spreadsheet's sum of the layers; delete it, or rename it")
-    for key, value in NEUTRAL.items():
-        if cells.get(key) and _whole_number(cells[key]) != value:
-            raise ValueError(f"its {key} is {cells[key]!r}, but a topology can only have {value}")
     if "m" in cells:
         m, n, k = (_size(cells, title) for title in GEMM)
         return Sizes(m, k, (1, k), 1, n, sparsity=_sparsity(cells))
@@ -161,3 +166,35 @@ def _sizes(cells: dict[str, str]) -> Sizes:
         depthwise,
         _sparsity(cells),
     )
+
+
+def _check_other_cells(header: list[str], cells: list[str], columns: Columns, sizes: Sizes) -> None:
+    """Refuses a cell that was not read, unless it is a remark or agrees with the layer as it was read."""
+    read = {
+        index
+        for key, index in columns.items()
+        if key != "titled" or re.match(r"[0-9]+:", "".join(cells[index:][:1]))
+    }
+    for index, cell in enumerate(cells):
+        if cell.startswith("#"):
+            break
+        title = header[index] if index < len(header) else ""
+        if (
+            index in read
+            or not cell
+            or (
+                re.fullmatch(REMARKS, _key(title)) and (title or not _whole_number(cell) or index < min(read))
+            )
+        ):
+            continue
+        expected = NEUTRAL | {pattern: sizes.output_shape[axis] for pattern, axis in OUTPUT_SIZES.items()}
+        value = next(
+            (value for pattern, value in expected.items() if re.fullmatch(pattern, _key(title))), None
+        )
+        if value is None:
+            raise ValueError(
+                f"it has {cell!r} in the unknown column {title or index + 1!r}, which might change the "
+                "layer; delete that column, or title it Notes"
+            )
+        if _whole_number(cell) != value:
+            raise ValueError(f"its {title} is {cell!r}, but a topology can only have {value} there")

@@ -2,7 +2,6 @@
 
 import copy
 import io
-import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -13,8 +12,10 @@ from hasi.errors import InputError
 from hasi.model.floating import FloatExecutor
 from hasi.model.from_onnx import limits
 from hasi.model.from_onnx.file import parse_model
+from hasi.model.from_onnx.importer import import_model
 from hasi.model.graph import Graph
-from hasi.model.onnx_import import import_model
+from hasi.model.torch_modes import own_modes
+from hasi.quiet import ignoring_warnings
 
 _OPSET = 20
 _TOLERANCE = 1e-3  # of the largest output
@@ -32,6 +33,7 @@ class _Unreadable(Tensor):
     __bool__ = __int__ = __index__ = __float__ = item = tolist = numpy = _refuse
 
 
+@own_modes()
 def load_module(module: nn.Module, input_shape: Sequence[int]) -> Graph:
     """The module as it runs in evaluation mode on a (channels, height, width) image. It is not changed."""
     module = getattr(module, "_orig_mod", module)  # from torch.compile, which cannot be traced
@@ -44,7 +46,7 @@ def load_module(module: nn.Module, input_shape: Sequence[int]) -> Graph:
     try:
         limits.check_size(input_shape)
         traced, probe = torch.randn(2, 1, *input_shape, generator=torch.Generator().manual_seed(0))
-        with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), ignoring_warnings():
             twin = _copy(module).to("cpu", torch.float32).eval()
             expected = twin(probe.clone().as_subclass(_Unreadable))
             # The tracing exporter needs no further package, and is much quicker than the default one.

@@ -1,34 +1,46 @@
 """Gets and reads safetensors files."""
 
-import sys
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import NDArray
 
 from hasi.errors import InputError
+from hasi.progress import Progress, no_progress
 
 FILE_NAME = "model.safetensors"
 
 
-def fetch_weights(repository: str) -> Path:
-    """The cached file, without a word to the network; otherwise a download, with a progress bar."""
+def fetch_weights(repository: str, revision: str, progress: Progress = no_progress) -> Path:
+    """Returns the cached file, without a word to the network, or else downloads it."""
     import huggingface_hub as hub
 
-    if isinstance(cached := hub.try_to_load_from_cache(repository, FILE_NAME), str):
+    if isinstance(cached := hub.try_to_load_from_cache(repository, FILE_NAME, revision=revision), str):
         return Path(cached)
-    print(f"Downloading the weights of {repository} from huggingface.co, once", file=sys.stderr)
+
+    class Reporter(hub.utils.tqdm):
+        """Stands in for the hub's own bar, which would print."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})
+
+        def update(self, count: float | None = 1) -> None:
+            self.n += count or 0
+            progress(f"Downloading {repository} from huggingface.co, once", int(self.n), int(self.total or 0))
+
     try:
-        return Path(hub.hf_hub_download(repository, FILE_NAME))
+        return Path(hub.hf_hub_download(repository, FILE_NAME, revision=revision, tqdm_class=Reporter))
     except Exception as error:  # the hub's HTTP and storage libraries share no base class
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
             f"cannot download the weights of {repository}: {cause}\n"
-            f"Get {FILE_NAME} from https://huggingface.co/{repository} and pass it with --weights FILE."
+            f"Get {FILE_NAME} from https://huggingface.co/{repository}/tree/{revision} "
+            "and pass it with --weights FILE."
         ) from error
 
 
 def read_weights(path: Path) -> dict[str, NDArray]:
-    """Tensors as float32. Those stored that way are mapped from the file, not copied."""
+    """Returns the tensors as float32. Those stored that way are mapped from the file, not copied."""
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 

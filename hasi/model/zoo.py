@@ -13,6 +13,7 @@ from hasi.errors import InputError
 from hasi.model import ops
 from hasi.model.graph import Graph, GraphBuilder
 from hasi.model.weights import fetch_weights, read_weights
+from hasi.progress import Progress, no_progress
 
 CLASSES = 1000
 CLASS_NAMES = Path(__file__).parent / "assets" / "imagenet_classes.txt"
@@ -128,22 +129,31 @@ def _resnet(net: _Builder, depths: Sequence[int], bottleneck: bool) -> None:
 
 
 @dataclass(frozen=True)
-class Network:
+class ZooEntry:
     repository: str  # on huggingface.co
+    revision: str  # the commit whose weights the built-in profile was made for
     build: Callable[[_Builder], None]
 
 
 NETWORKS = {
-    "vgg16": Network("timm/vgg16.tv_in1k", _vgg16),
-    "resnet50": Network("timm/resnet50.tv_in1k", partial(_resnet, depths=(3, 4, 6, 3), bottleneck=True)),
-    "resnet18": Network("timm/resnet18.a1_in1k", partial(_resnet, depths=(2, 2, 2, 2), bottleneck=False)),
+    "vgg16": ZooEntry("timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", _vgg16),
+    "resnet50": ZooEntry(
+        "timm/resnet50.tv_in1k",
+        "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+        partial(_resnet, depths=(3, 4, 6, 3), bottleneck=True),
+    ),
+    "resnet18": ZooEntry(
+        "timm/resnet18.a1_in1k",
+        "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        partial(_resnet, depths=(2, 2, 2, 2), bottleneck=False),
+    ),
 }
 
 
-def load(name: str, weights: Path | None = None) -> Graph:
-    """`weights` uses timm's or torchvision's tensor names, and may have any number of classes."""
+def load(name: str, weights: Path | None = None, progress: Progress = no_progress) -> Graph:
+    """Builds a network. `weights` has timm's or torchvision's tensor names, and any number of classes."""
     network = NETWORKS[name]
-    net = _Builder(name, weights or fetch_weights(network.repository))
+    net = _Builder(name, weights or fetch_weights(network.repository, network.revision, progress))
     network.build(net)
     if net.tensors:
         raise InputError(f"{net.mismatch}: it has an extra tensor {min(net.tensors)!r}")

@@ -3,7 +3,7 @@
 import functools
 import io
 import re
-import warnings
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec
@@ -12,6 +12,8 @@ import matplotlib
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from hasi.quiet import ignoring_warnings
 
 P = ParamSpec("P")
 
@@ -38,11 +40,17 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+_DRAWING = threading.RLock()  # Matplotlib's settings are global, so overlapping threads would mix them up
+
+
 @contextmanager
 def styled() -> Iterator[None]:
     """Figures must be both made and saved inside it."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has fonts of its own
+    with (
+        _DRAWING,
+        matplotlib.rc_context(),
+        ignoring_warnings(message="Glyph .* missing"),
+    ):  # browsers have fonts
         matplotlib.rcdefaults()  # a user's matplotlibrc could turn on TeX
         matplotlib.rcParams.update(_STYLE)
         yield

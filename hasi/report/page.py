@@ -24,7 +24,7 @@ def render(template: str, **values: Any) -> str:
         class_name=class_name,
         commas="{:,}".format,
         percent=lambda share, digits=0: f"{share:.{digits}%}",
-        times="{:.2f}\N{MULTIPLICATION SIGN}".format,
+        times=lambda ratio: "none" if ratio is None else f"{ratio:.2f}\N{MULTIPLICATION SIGN}",
     )
     return templates.get_template(template).render(values)
 

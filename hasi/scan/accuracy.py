@@ -8,6 +8,8 @@ from torch import Tensor
 
 from hasi.model.floating import FloatExecutor
 from hasi.model.graph import Graph
+from hasi.model.scores import Scores, scores_of
+from hasi.model.simplify import up_to_logits
 
 _BATCH_VALUES = 2**23  # of the largest tensor
 
@@ -18,9 +20,9 @@ def batches(graph: Graph, inputs: Tensor) -> tuple[Tensor, ...]:
 
 def accuracy(graph: Graph, inputs: Tensor | NDArray, labels: Tensor | NDArray | int) -> float:
     """`inputs` is (count, channels, height, width). A single label stands for all of them."""
-    executor = FloatExecutor(graph)
+    executor, scores = FloatExecutor(up_to_logits(graph)), scores_of(graph) or Scores.LOGITS
     parts = (
         part.contiguous(memory_format=torch.channels_last) for part in batches(graph, torch.as_tensor(inputs))
     )
-    predictions = torch.cat([executor(part).flatten(1).argmax(1) for part in parts])
+    predictions = torch.cat([scores.logits(executor(part).flatten(1), torch).argmax(1) for part in parts])
     return int((predictions == torch.as_tensor(labels)).sum()) / len(inputs)

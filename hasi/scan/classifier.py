@@ -7,11 +7,9 @@ import torch
 from torch import Tensor
 
 from hasi.data.preprocess import Preprocessing
-from hasi.errors import InputError
 from hasi.model import ops
-from hasi.model.floating import FloatExecutor
 from hasi.model.graph import INPUT, Graph, Node
-from hasi.model.simplify import fold_batch_norm, pool_before_activation, up_to_logits
+from hasi.model.trainable import TorchModel
 from hasi.scan.clustering import activation_after
 
 BATCH_VALUES = 2**21  # of the largest tensor in a batch: bounds memory, and stays near the cache
@@ -21,50 +19,32 @@ class Classifier:
     """Pictures are (count, channels, height, width), RGB or grey, from 0 to 1."""
 
     def __init__(self, graph: Graph, preprocessing: Preprocessing, device: str = "cpu") -> None:
-        folded = fold_batch_norm(up_to_logits(graph))
-        self.graph = pool_before_activation(folded)
-        self._activation_of = {node.name: activation_after(folded, node.name) for node in self.hidden_layers}
-        shape = self.graph.shapes[self.graph.output]
-        if not 2 <= shape[0] == prod(shape):
-            raise InputError(
-                f"{graph.name} gives shape {shape}, not one score for each of two or more classes"
-            )
-        self.classes, self.device = shape[0], device
+        self._model = TorchModel(graph, preprocessing, device)
+        self.graph, self.device = self._model.graph, device
+        self._activation_of = {
+            node.name: activation_after(self._model.source, node.name) for node in self.hidden_layers
+        }
+        self.classes = max(2, prod(graph.shapes[graph.output]))
         self.batch_size = max(1, min(256, BATCH_VALUES // max(map(prod, self.graph.shapes.values()))))
         self.saw_nan = False  # or infinity, in any logit or gradient so far
-        self._bgr = preprocessing.bgr
-        mean, std = (
-            torch.tensor(v, device=device).view(-1, 1, 1) for v in (preprocessing.mean, preprocessing.std)
-        )
-        self._gain, self._offset = 255 / preprocessing.scale / std, -mean / std
-        self._executor = FloatExecutor(self.graph, device)
-        for name, (weight, bias) in self._executor.parameters.items():
-            if weight.dim() == 4:
-                self._executor.parameters[name] = weight.contiguous(memory_format=torch.channels_last), bias
 
     @property
     def hidden_layers(self) -> list[Node]:
         """Their outputs are the neurons, taken before the activation."""
-        layers = [node for node in self.graph.nodes if isinstance(node.op, ops.Conv | ops.Linear)]
+        layers = [node for node in self.graph.nodes if isinstance(node.op, ops.Weighted)]
         return layers[:-1]
 
     def macs_after(self, tensor: str = INPUT) -> int:
         """Multiply-adds for one picture, when the pass resumes at `tensor`."""
-        return sum(
-            node.op.weight.size * prod(self.graph.shapes[node.name][1:])
-            for node in self._downstream(tensor)
-            if isinstance(node.op, ops.Conv | ops.Linear)
-        )
+        return sum(node.op.macs(self.graph.shapes[node.name]) for node in self._downstream(tensor))
 
     def __call__(self, pictures: Tensor) -> Tensor:
         return torch.cat([self.trace(batch, ())[0] for batch in pictures.split(self.batch_size)])
 
     def trace(self, pictures: Tensor, wanted: Collection[str]) -> tuple[Tensor, dict[str, Tensor]]:
         """The logits and the `wanted` tensors."""
-        inputs = torch.addcmul(self._offset, pictures.flip(1) if self._bgr else pictures, self._gain)
-        given = {INPUT: inputs.contiguous(memory_format=torch.channels_last)}
-        tensors = self._executor.run(given, {*wanted, self.graph.output})
-        return self._checked(tensors[self.graph.output].flatten(1)), tensors
+        logits, tensors = self._model.trace(pictures, wanted)
+        return self._checked(logits), tensors
 
     def activations(self, pictures: Tensor, layer: str) -> Tensor:
         """The layer's output after its activation function, at the size it has before any pooling."""
@@ -72,7 +52,7 @@ class Classifier:
 
     def resume(self, tensors: dict[str, Tensor]) -> Tensor:
         """The logits, from the tensors that `cut` names."""
-        return self._checked(self._executor.run(tensors, [self.graph.output])[self.graph.output].flatten(1))
+        return self._checked(self._model.resume(tensors))
 
     def gradient(self, loss: Tensor, pictures: Tensor) -> Tensor:
         return self._checked(torch.autograd.grad(loss, pictures)[0])

@@ -1,6 +1,5 @@
 """k-means over neurons' activation vectors, and each cluster's representative."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from torch import Tensor
 from hasi.model import ops
 from hasi.model.floating import ACTIVATIONS
 from hasi.model.graph import Graph, Node
+from hasi.quiet import ignoring_warnings
 
 Indices = NDArray[np.int64]
 
@@ -43,8 +43,7 @@ def cluster(vectors: ops.Floats, count: int, seed: int) -> Clusters:
     if count >= len(distinct):
         return Clusters(first, inverse.ravel())
     start = "k-means++" if count <= _CAREFUL_START_UP_TO else "random"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer clusters than asked for are fine
+    with ignoring_warnings(category=ConvergenceWarning):  # fewer clusters than asked for are fine
         means = KMeans(count, init=start, n_init=1, max_iter=_ITERATIONS, random_state=seed % 2**32)
         means.fit(distinct, sample_weight=repeats)
     nearest_first = np.argsort(np.linalg.norm(distinct - means.cluster_centers_[means.labels_], axis=1))

@@ -57,7 +57,7 @@ def burst_attributes(hw: Hardware, port: Any, prefix: str) -> list[Any]:
 
 
 def byte_address(hw: Hardware, base: Value, beat: Value, port: int) -> Value:
-    """Where a port's word of a beat lies. See `scheduler.program.to_image`."""
+    """Where a port's word of a beat lies. See `scheduler.program.image.to_image`."""
     block = exact_log2(BURST_BEATS)
     lane, index = Const(0, exact_log2(hw.lanes)), Const(port, exact_log2(hw.ports))
     return base + Cat(lane, beat[:block], index, beat[block:])

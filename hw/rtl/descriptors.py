@@ -8,8 +8,8 @@ from hw.rtl.layouts import TILE, Client, Flow, Layouts, layout_of
 from hw.rtl.parts import level, register, taken
 from hw.rtl.queues import tile_queue
 from hw.rtl.reader import arrives, ask, request
-from scheduler import format
 from scheduler.hardware import GROUP_QUEUE, Hardware
+from scheduler.program import format
 
 
 class Descriptors(wiring.Component):

@@ -4,7 +4,7 @@ from amaranth import Module, Mux, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from hasi.model.arithmetic import MULTIPLIER_BITS, Element
+from hasi.model.int8.arithmetic import MULTIPLIER_BITS, Element
 from hw.rtl.grid import grid_latency
 from hw.rtl.layouts import LAYER, SHIFT, Flow, Layouts
 from hw.rtl.parts import Copy, choose, delay, register

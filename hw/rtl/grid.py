@@ -4,7 +4,7 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from hasi.model.arithmetic import Element
+from hasi.model.int8.arithmetic import Element
 from hw.rtl.element import ElementPair, sum_latency
 from hw.rtl.layouts import LAYER, Flow, Layouts
 from hw.rtl.parts import Copy, delay, register

@@ -10,9 +10,9 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import Out
 from amaranth.utils import exact_log2
 
-from hasi.model.arithmetic import MAX_SHIFT, MULTIPLIER_BITS
-from scheduler import format
+from hasi.model.int8.arithmetic import MAX_SHIFT, MULTIPLIER_BITS
 from scheduler.hardware import BURST_BEATS, Hardware
+from scheduler.program import format
 
 COORDINATE = signed(18)  # a row or a column of a tile, padding included
 LENGTH = range(BURST_BEATS + 1)

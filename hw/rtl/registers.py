@@ -9,8 +9,8 @@ from hw.register_map import ADDRESS_BITS, BASE_ALIGNMENT, OFFSETS, REGISTERS, Co
 from hw.rtl import axi
 from hw.rtl.layouts import LENGTH
 from hw.rtl.parts import register, wire
-from scheduler import format
 from scheduler.hardware import Hardware
+from scheduler.program import format
 
 
 class Registers(wiring.Component):

@@ -1,4 +1,4 @@
-"""The one rounding rule: see `hasi.model.arithmetic.requantise`."""
+"""The one rounding rule: see `hasi.model.int8.arithmetic.requantise`."""
 
 from amaranth import Cat, Const, Module, Mux, Value, signed
 

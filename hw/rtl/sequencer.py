@@ -8,9 +8,9 @@ from hw.register_map import Error
 from hw.rtl.layouts import HEADER, LAYER, TILE, Client, Flow, Layouts
 from hw.rtl.parts import level, taken
 from hw.rtl.reader import arrives, ask, request
-from scheduler import format
-from scheduler.format import Opcode
 from scheduler.hardware import BURST_BEATS, TILE_QUEUE, Hardware
+from scheduler.program import format
+from scheduler.program.format import Opcode
 
 
 class Sequencer(wiring.Component):

@@ -6,14 +6,14 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from hasi.model.arithmetic import MULTIPLIER_BITS, Element
+from hasi.model.int8.arithmetic import MULTIPLIER_BITS, Element
 from hw.rtl.layouts import LAYER, SHIFT, Client, Flow, Layouts
 from hw.rtl.output_buffer import READ_LATENCY
 from hw.rtl.parts import Copy, choose, delay, register, wire
 from hw.rtl.reader import arrives
 from hw.rtl.rounding import ROUND_LATENCY, round_to_byte
-from scheduler.format import TABLE_BEATS
 from scheduler.hardware import Hardware
+from scheduler.program.format import TABLE_BEATS
 
 LANE_LATENCY = 4 + ROUND_LATENCY
 SETTINGS = data.StructLayout(

@@ -9,8 +9,8 @@ from amaranth.lib.wiring import In, Out
 from hw.rtl.layouts import LAYER, Flow, Layouts
 from hw.rtl.parts import Loop, choose, delay, level, popcount, register, taken, wire
 from hw.rtl.queues import group_queue
-from scheduler.format import MASKS_PER_BEAT
 from scheduler.hardware import GENERATOR_STEPS, Hardware
+from scheduler.program.format import MASKS_PER_BEAT
 
 
 class Unpacker(wiring.Component):

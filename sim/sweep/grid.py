@@ -13,9 +13,9 @@ import numpy as np
 
 from hasi.errors import InputError
 from scheduler import hardware_file
-from scheduler.grouping import Grouping
 from scheduler.hardware import Hardware
-from scheduler.noise import check_rate
+from scheduler.runtime.grouping import Grouping
+from scheduler.runtime.noise import check_rate
 
 MAX_POINTS = 100_000
 PASS_KEYS = ("sparsity", "grouping", "host_masks")

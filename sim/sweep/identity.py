@@ -1,56 +1,27 @@
 """Digests of what a sweep's results depend on, so that it never mixes results from different inputs."""
 
-import hashlib
 import inspect
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, is_dataclass
-from pathlib import Path
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
-import scheduler
-import sim
-from hasi.model import topology
-from scheduler.grouping import Grouping, regroup
+from hasi.digests import code_digest, digest
+from scheduler.runtime.grouping import Grouping, regroup
 from sim.sweep.grid import Grid
 
 PROBE_GROUPS = (1, 2, 7, 16, 64, 256)
 _PLAIN = (int, float, str, bytes)
 
 
-def digest(*values: Any) -> str:
-    """Of dataclasses, sequences, arrays and plain values. It is the same in every process."""
-    result = hashlib.sha256()
-    for piece in _pieces(values):
-        result.update(piece)
-    return result.hexdigest()
-
-
-def _pieces(value: Any) -> Iterator[Any]:
-    if isinstance(value, np.ndarray):
-        yield f"{value.dtype}{value.shape}".encode()
-        yield np.ascontiguousarray(value).data
-    elif is_dataclass(value):
-        yield from _pieces([type(value).__name__, *(getattr(value, each.name) for each in fields(value))])
-    elif isinstance(value, tuple | list):
-        yield f"[{len(value)}".encode()
-        for item in value:
-            yield from _pieces(item)
-    else:
-        yield f"{value!a},".encode()
-
-
 def simulator_digest() -> str:
-    """Of the installed code that turns a model and a design into cycles."""
-    folders = (Path(folder) for package in (scheduler, sim) for folder in package.__path__)
-    files = [Path(topology.__file__), *sorted(path for folder in folders for path in folder.rglob("*.py"))]
-    return digest([path.read_text(encoding="utf-8") for path in files])
+    """Returns a digest of the installed code that turns a model and a design into cycles."""
+    return code_digest("sim.sweep.points")
 
 
 def grid_digests(grid: Grid) -> dict[str, str]:
-    """By the name that a user knows each input by."""
+    """Returns a digest of each input, by the name that a user knows it by."""
     groupings = {id(design.grouping): design.grouping for design in grid.designs}.values()
     return {
         "varied values": digest(list(grid.axes.items())),
@@ -63,7 +34,7 @@ def grid_digests(grid: Grid) -> dict[str, str]:
 
 
 def _grouping_traits(grouping: Grouping, heights: Sequence[int]) -> list[Any]:
-    """A function's code and constants, and its answers to fixed inputs, which show what it calls."""
+    """Returns a function's code and constants, and its answers to fixed inputs, which show what it calls."""
     if not callable(grouping):
         return [grouping]
     traits: list[Any] = []

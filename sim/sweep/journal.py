@@ -8,23 +8,25 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from hasi.errors import InputError
-from hasi.files import explaining, make_folder, write_whole
-from sim.sweep.points import Timing
+from hasi.files import explaining, write_whole
+from hasi.locks import holding
+from hasi.stored import DAMAGE, Format
+from sim.sweep.points import PointRecord
+from sim.timing.array import CAUSES
 
-FORMAT, VERSION = "hasi-sweep", 1
-JOURNAL, LOCK = "journal.jsonl", ".lock"
+FORMAT = Format("hasi-sweep", "journal of a sweep")
+JOURNAL = "journal.jsonl"
+SIMULATOR = "version of HASI"  # the input on which the digests of the others depend
 
 
 @dataclass(frozen=True, eq=False)
 class Journal:
     path: Path
     seed: int
-    timings: dict[int, Timing]  # by point
+    timings: dict[int, PointRecord]  # by point
 
-    def add(self, index: int, timing: Timing) -> None:
+    def add(self, index: int, timing: PointRecord) -> None:
         with explaining(f"cannot write {self.path}"), self.path.open("a", encoding="ascii") as file:
             file.write(_line(index, timing))
             file.flush()
@@ -38,42 +40,36 @@ def open_journal(folder: Path, inputs: dict[str, str], seed: int | None, new_see
 
     `inputs` are digests by name. Without a `seed`, an old sweep keeps its own and a new one takes `new_seed`.
     """
-    make_folder(folder)
-    lock, path = FileLock(folder / LOCK), folder / JOURNAL
-    with explaining(f"cannot lock {folder}"):
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"another sweep is running in {folder}") from None
-    try:
-        header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "inputs": inputs}
-        header["seed"], timings = new_seed if seed is None else seed, {}
+    path = folder / JOURNAL
+    with holding(folder, "sweep"):
+        header: dict[str, Any] = FORMAT.header | {
+            "inputs": inputs,
+            "seed": new_seed if seed is None else seed,
+        }
+        timings: dict[int, PointRecord] = {}
         if path.exists():
             with explaining(f"cannot read {path}"):
                 first, *lines = path.read_bytes().split(b"\n")
             header, timings = _check_header(path, first, inputs, seed), _read_timings(lines)
         write_whole(path, json.dumps(header) + "\n" + "".join(_line(*each) for each in timings.items()))
         yield Journal(path, header["seed"], timings)
-    finally:
-        lock.release()
 
 
-def _line(index: int, timing: Timing) -> str:
+def _line(index: int, timing: PointRecord) -> str:
     return json.dumps({"point": index} | asdict(timing)) + "\n"
 
 
 def _check_header(path: Path, line: bytes, inputs: dict[str, str], seed: int | None) -> dict[str, Any]:
-    try:
-        header = json.loads(line)
-        if header["format"] != FORMAT:
-            raise ValueError
-        if (version := header["version"]) != VERSION:
-            raise InputError(f"{path} has version {version!r}, and this release reads version {VERSION}")
+    with FORMAT.reading(path):
+        header = FORMAT.upgrade(json.loads(line))
         changed = [name for name in inputs if header["inputs"][name] != inputs[name]]
-        if type(header["seed"]) is not int or header["seed"] < 0:
-            raise ValueError
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is not the journal of a sweep; use another folder") from error
+        if not _is_count(header["seed"]):
+            raise ValueError(f"its seed is {header['seed']!r}")
+    if SIMULATOR in changed:
+        raise InputError(
+            f"cannot resume the sweep in {path.parent}, since another {SIMULATOR} began it. "
+            "Its results stay as they are; use another folder"
+        )
     if seed not in (None, header["seed"]):
         changed.append(f"seed (it was {header['seed']})")
     if changed:
@@ -84,13 +80,28 @@ def _check_header(path: Path, line: bytes, inputs: dict[str, str], seed: int | N
     return header
 
 
-def _read_timings(lines: list[bytes]) -> dict[int, Timing]:
-    """A line that a kill or a power cut tore is passed over, so its point runs again."""
+def _read_timings(lines: list[bytes]) -> dict[int, PointRecord]:
+    """Passes over any line that is torn or damaged, so that its point runs again."""
     timings = {}
     for line in lines:
-        with suppress(ValueError, KeyError, TypeError, AttributeError):
-            record = json.loads(line)
-            index = record.pop("point")
-            if record.keys() == vars(Timing()).keys():
-                timings[index] = Timing(**record)
+        with suppress(*DAMAGE):
+            stored = json.loads(line)
+            if _is_count(index := stored.pop("point")) and _is_whole(stored):
+                timings[index] = PointRecord(**stored)
     return timings
+
+
+def _is_whole(stored: dict[str, Any]) -> bool:
+    kinds = {name: type(value) for name, value in vars(PointRecord()).items()}
+    return (
+        {name: type(value) for name, value in stored.items()} == kinds
+        and all(map(_is_count, [stored["cycles"], stored["active_macs"], stored["dram_bytes"]]))
+        and bool(stored["fault"] or (stored["cycles"] and stored["stalls"].keys() == set(CAUSES[1:])))
+        and all(map(_is_count, stored["stalls"].values()))
+        and 0 <= stored["realised_rate"] <= 1
+        and all(type(text) is str for text in [*stored["host_ops"].values(), *stored["spilled"].values()])
+    )
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0

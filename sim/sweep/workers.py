@@ -16,28 +16,28 @@ import cloudpickle
 
 from hasi.errors import InputError
 from sim.sweep.identity import simulator_digest
-from sim.sweep.points import Point, Subject, Timing, time_point
+from sim.sweep.points import Point, PointRecord, Source, time_point
 
 CONNECT_S = 10
 FIRST_WORKER_S = 300  # a cluster that scales up from nothing may have to wait in a queue
 RESUME = "The finished points are kept, and the same command resumes"
 
-Results = Generator[tuple[int, Timing], None, None]  # closing it stops the workers
+Results = Generator[tuple[int, PointRecord], None, None]  # closing it stops the workers
 
-_subject: Subject  # of a local worker process
+_source: Source  # of a local worker process
 
 
-def run_locally(subject: Subject, points: Sequence[Point], jobs: int | None) -> Results:
+def run_locally(source: Source, points: Sequence[Point], jobs: int | None) -> Results:
     """By default on every core that this process may use."""
     from joblib import cpu_count
     from joblib.externals.loky import ProcessPoolExecutor  # it needs no guard in the user's script
 
     jobs = min(jobs or cpu_count(), len(points))
     if jobs <= 1:
-        yield from ((point.index, time_point(subject, point)) for point in points)
+        yield from ((point.index, time_point(source, point)) for point in points)
         return
     payloads, (lifeline, held) = _pickled(points), Pipe(duplex=False)
-    pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=(pickle.dumps(subject), lifeline))
+    pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=(pickle.dumps(source), lifeline))
     try:
         for future in as_completed([pool.submit(_time_locally, payload) for payload in payloads]):
             yield future.result()
@@ -49,9 +49,9 @@ def run_locally(subject: Subject, points: Sequence[Point], jobs: int | None) -> 
         lifeline.close()
 
 
-def _start_worker(subject: bytes, lifeline: Connection) -> None:
+def _start_worker(source: bytes, lifeline: Connection) -> None:
     """Only the parent holds the other end of `lifeline`, so even its `kill -9` ends this process."""
-    global _subject
+    global _source
 
     def follow_parent() -> None:
         with suppress(EOFError, OSError):
@@ -60,15 +60,15 @@ def _start_worker(subject: bytes, lifeline: Connection) -> None:
 
     threading.Thread(target=follow_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _subject = pickle.loads(subject)
+    _source = pickle.loads(source)
 
 
-def _time_locally(payload: bytes) -> tuple[int, Timing]:
+def _time_locally(payload: bytes) -> tuple[int, PointRecord]:
     point = pickle.loads(payload)
-    return point.index, time_point(_subject, point)
+    return point.index, time_point(_source, point)
 
 
-def run_on_cluster(subject: Subject, points: Sequence[Point], address: str) -> Results:
+def run_on_cluster(source: Source, points: Sequence[Point], address: str) -> Results:
     """The model travels through the scheduler once, so the workers need only this package."""
     try:
         import dask
@@ -86,8 +86,8 @@ def run_on_cluster(subject: Subject, points: Sequence[Point], address: str) -> R
     with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PiB"}):
         try:
             _check_cluster(client)
-            shared = client.submit(bytes, pickle.dumps(subject), pure=False)
-            futures = client.map(_time_remotely, payloads, subject=shared, simulator=simulator, pure=False)
+            shared = client.submit(bytes, pickle.dumps(source), pure=False)
+            futures = client.map(_time_remotely, payloads, source=shared, simulator=simulator, pure=False)
             for future in distributed.as_completed(futures, loop=client.loop):
                 yield future.result()
         except (distributed.KilledWorker, CancelledError, OSError) as error:
@@ -103,13 +103,13 @@ def _check_cluster(client: Any) -> None:
         raise InputError(f"the cluster's scheduler and workers must have HASI installed: {error}") from error
 
 
-def _time_remotely(payload: bytes, subject: bytes, simulator: str) -> tuple[int, Timing]:
+def _time_remotely(payload: bytes, source: bytes, simulator: str) -> tuple[int, PointRecord]:
     if simulator_digest() != simulator:
         raise InputError(
             "a worker of the cluster has another version of HASI; install this one on all of them"
         )
     point = pickle.loads(payload)
-    return point.index, time_point(pickle.loads(subject), point)
+    return point.index, time_point(pickle.loads(source), point)
 
 
 def _pickled(points: Sequence[Point]) -> list[bytes]:

@@ -2,7 +2,7 @@
 
 from numpy.typing import NDArray
 
-from hasi.model.arithmetic import Element
+from hasi.model.int8.arithmetic import Element
 from sim.records import Record, record_type
 from sim.timing import reader
 from sim.timing.counters import seen, unit

@@ -4,17 +4,14 @@ While a filter group is replayed, often only the fetcher and the array move. The
 stepped, until a counter that they watch changes. A trace steps every unit in every cycle.
 """
 
-import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from scheduler import format, hardware
-from sim.records import Record, record_type
+from scheduler import hardware
+from scheduler.program import format
+from sim.records import Record, kernel, record_type
 from sim.timing import array, dram, fetcher, reader, samples, sequencer, store, walker, weights, writer
 from sim.timing.counters import COUNTERS, HISTORY, seen, unit
 
@@ -170,68 +167,60 @@ def _watched(live: Record) -> int:
     return live.tiles_fetched + live.steps_freed + live.groups_drained + live.tiles_drained
 
 
-def _compile(sources: int) -> Callable[..., int]:
-    """Numba's cache notices edits only to this file, but it does hash a closure's variables."""
-
-    @njit(cache=True, nogil=True, _nrt=False, error_model="numpy")  # type: ignore[call-overload]
-    def run(
-        states: NDArray,
-        history: NDArray,
-        reads: NDArray,
-        answers: NDArray,
-        hw: Record,
-        layer: Record,
-        tiles: NDArray,
-        groups: NDArray,
-        advances: NDArray,
-        takes_beat: NDArray,
-        causes: NDArray,
-        totals: NDArray,
-        trace: NDArray,
-    ) -> int:
-        units = states[0]
-        live, now, period, done, resting = units.live, 0 * sources, samples.FIRST_PERIOD, False, False
-        while not done:
-            if resting:
-                watched, next_sample = _watched(live), (now | period - 1) + 1
-                while resting and now < next_sample:
-                    fetcher.step(units.fetcher, live, history, now, hw, layer, tiles)
-                    causes[
-                        array.step(units.array, live, history, now, hw, layer, tiles, groups, advances)
-                    ] += 1
-                    latest = seen(history, now, 0)
-                    latest.entries_fetched, latest.words_used = live.entries_fetched, live.words_used
-                    now, resting = now + 1, _watched(live) == watched
-                history[(now - 1) & (HISTORY - 1)] = live
-            else:
-                free = reader.can_issue(units.reader, live, history, now, hw)
-                client = _arbitrate(units, history, now) if free else reader.NOBODY
-                _ask(units, history, now, hw)
-                _start_walks(units, history, now, layer, tiles)
-                weights.start_stream(units.loader, history, now, groups)
-                if client != reader.NOBODY:
-                    _grant(units, now, hw, layer, tiles, reads, client)
-                granted = client == reader.INSTRUCTION or client == reader.TABLE
-                done = sequencer.step(units.sequencer, live, history, now, hw, layer, granted)
-                dram.step(units.dram, live, history, now, hw, reads, answers)
-                reader.deliver(units.reader, live, history, now, hw, reads)
-                weights.unpack(units.unpacker, live, history, now, hw, layer, groups, takes_beat)
-                weights.generate(units.generator, live, history, now, hw, layer, groups, advances)
+@kernel
+def _run(
+    states: NDArray,
+    history: NDArray,
+    reads: NDArray,
+    answers: NDArray,
+    hw: Record,
+    layer: Record,
+    tiles: NDArray,
+    groups: NDArray,
+    advances: NDArray,
+    takes_beat: NDArray,
+    causes: NDArray,
+    totals: NDArray,
+    trace: NDArray,
+) -> int:
+    units = states[0]
+    live = units.live
+    now = 0
+    period = samples.FIRST_PERIOD
+    done = resting = False
+    while not done:
+        if resting:
+            watched, next_sample = _watched(live), (now | period - 1) + 1
+            while resting and now < next_sample:
                 fetcher.step(units.fetcher, live, history, now, hw, layer, tiles)
                 causes[array.step(units.array, live, history, now, hw, layer, tiles, groups, advances)] += 1
-                store.step(units.store, live, history, now, hw, layer, tiles)
-                writer.step(units.output, live, history, now, hw, layer, tiles)
-                history[now & (HISTORY - 1)] = live
-                if now < len(trace):
-                    trace[now] = live
-                now += 1
-                resting = now & (HISTORY - 1) == 0 and now > len(trace) and _others_rest(states)
-            if done or now & (period - 1) == 0:
-                period = samples.take(totals, period, now, causes, live)
-        return period
-
-    return run
-
-
-_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(format.__file__), Path(hardware.__file__)]
-_run = _compile(zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES)))
+                latest = seen(history, now, 0)
+                latest.entries_fetched, latest.words_used = live.entries_fetched, live.words_used
+                now, resting = now + 1, _watched(live) == watched
+            history[(now - 1) & (HISTORY - 1)] = live
+        else:
+            free = reader.can_issue(units.reader, live, history, now, hw)
+            client = _arbitrate(units, history, now) if free else reader.NOBODY
+            _ask(units, history, now, hw)
+            _start_walks(units, history, now, layer, tiles)
+            weights.start_stream(units.loader, history, now, groups)
+            if client != reader.NOBODY:
+                _grant(units, now, hw, layer, tiles, reads, client)
+            granted = client == reader.INSTRUCTION or client == reader.TABLE
+            done = sequencer.step(units.sequencer, live, history, now, hw, layer, granted)
+            dram.step(units.dram, live, history, now, hw, reads, answers)
+            reader.deliver(units.reader, live, history, now, hw, reads)
+            weights.unpack(units.unpacker, live, history, now, hw, layer, groups, takes_beat)
+            weights.generate(units.generator, live, history, now, hw, layer, groups, advances)
+            fetcher.step(units.fetcher, live, history, now, hw, layer, tiles)
+            causes[array.step(units.array, live, history, now, hw, layer, tiles, groups, advances)] += 1
+            store.step(units.store, live, history, now, hw, layer, tiles)
+            writer.step(units.output, live, history, now, hw, layer, tiles)
+            history[now & (HISTORY - 1)] = live
+            if now < len(trace):
+                trace[now] = live
+            now += 1
+            resting = now & (HISTORY - 1) == 0 and now > len(trace) and _others_rest(states)
+        if done or now & (period - 1) == 0:
+            period = samples.take(totals, period, now, causes, live)
+    return period

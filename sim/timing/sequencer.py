@@ -2,8 +2,8 @@
 
 from numpy.typing import NDArray
 
-from scheduler.format import INSTRUCTION_BYTES, TABLE_BEATS
 from scheduler.hardware import BURST_BEATS, TILE_QUEUE
+from scheduler.program.format import INSTRUCTION_BYTES, TABLE_BEATS
 from sim.records import Record, record_type
 from sim.timing import reader
 from sim.timing.counters import seen, unit

@@ -6,8 +6,8 @@ Groups are numbered in the order that they run. `groups[n]` gives that group's r
 
 from numpy.typing import NDArray
 
-from scheduler.format import MASKS_PER_BEAT
 from scheduler.hardware import BURST_BEATS, GENERATOR_STEPS, GROUP_QUEUE
+from scheduler.program.format import MASKS_PER_BEAT
 from sim.records import Record, record_type
 from sim.timing import array, reader
 from sim.timing.counters import seen, unit

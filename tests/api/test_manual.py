@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from hasi.cli.main import app
+from hasi.cli.app import app
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = (DOCS / "api.md").read_text(encoding="utf-8")

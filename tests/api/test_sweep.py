@@ -4,14 +4,14 @@ from functools import partial
 import numpy as np
 import pytest
 
-from hasi.api import sweep_files
 from hasi.api.models import load_model
+from hasi.api.results import sweep_files
 from hasi.api.simulate import simulate
 from hasi.api.sweep import make_grid, sweep
 from hasi.errors import InputError
 from hasi.model import ops
-from scheduler.grouping import group_filters
 from scheduler.hardware import PRESETS
+from scheduler.runtime.grouping import group_filters
 from sim.sweep import workers
 from tests.float_graphs import RELU, chain, conv, linear, small_resnet
 

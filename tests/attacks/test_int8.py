@@ -7,7 +7,7 @@ from hasi.attacks.network import Network
 from hasi.data.preprocess import Preprocessing
 from hasi.model import ops
 from hasi.model.floating import FloatExecutor
-from hasi.model.matmul import has_exact_int8_kernel
+from hasi.model.int8.matmul import has_exact_int8_kernel
 from tests.attacks.layers import conv, worst_error
 from tests.float_graphs import chain, pictures
 

@@ -4,8 +4,8 @@ import pytest
 
 from hasi.model import ops
 from hasi.model.floating import FloatExecutor
+from hasi.model.from_onnx.importer import load_onnx
 from hasi.model.onnx_export import save_onnx
-from hasi.model.onnx_import import load_onnx
 from tests import toy_signs
 from tests.scan.graphs import inputs, residual
 

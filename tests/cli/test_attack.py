@@ -10,7 +10,7 @@ import torch
 
 from hasi.api.attack import attack
 from hasi.api.calibrate import calibrate
-from hasi.api.deploy import deploy
+from hasi.api.deployment.profiles import deploy
 from hasi.api.evaluate import evaluate
 from hasi.api.models import load_model
 from hasi.attacks.folder import png
@@ -20,7 +20,7 @@ from hasi.data.dataset import load_images
 from hasi.detect.profile import METHODS, load_profile, save_profile
 from hasi.model.onnx_export import to_onnx
 from scheduler.hardware import Hardware
-from scheduler.noise import draw_noise
+from scheduler.runtime.noise import draw_noise
 from scheduler.software import SoftwareBackend
 from tests.float_graphs import pictures, small_resnet
 

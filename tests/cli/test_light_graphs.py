@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from hasi.model.floating import FloatExecutor
+from hasi.model.from_onnx.importer import load_onnx
 from hasi.model.graph import INPUT
-from hasi.model.host import quantise_input, to_logits
+from hasi.model.int8.host import quantise_input, to_logits
 from hasi.model.integer import execute
-from hasi.model.onnx_import import load_onnx
-from hasi.model.quantise import quantise
-from hasi.model.ranges import measure_ranges
+from hasi.model.quantise.lowering import quantise
+from hasi.model.quantise.ranges import measure_ranges
 from hasi.model.simplify import logits_of
 from tests.light_graphs import NAMES, photos, seeded, shipped
 

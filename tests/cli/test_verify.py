@@ -8,7 +8,9 @@ from PIL import Image
 
 from hasi.model import ops
 from hasi.model.onnx_export import to_onnx
-from hw import tools, verify, verilog
+from hw.build import verilog
+from hw.cosim import comparison as verify
+from hw.cosim import tools
 from sim.simulator import simulate
 from tests.blocks import BLOCKS
 from tests.float_graphs import RELU, chain, conv, linear, pictures

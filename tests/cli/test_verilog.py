@@ -1,6 +1,6 @@
 import pytest
 
-from hw import verilog
+from hw.build import verilog
 
 
 @pytest.fixture(autouse=True)

@@ -3,10 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hasi.detect.plus import Audit, Expectation, PlusDetector, Probe
+from hasi.detect.plus import Audit, Expectation, NoisyPass, PlusDetector
 
 PIXELS = np.arange(100, dtype=np.uint8).reshape(10, 10, 1)
-DETECTOR = PlusDetector(Probe(0.3, 0, True, False), Expectation(0.75, 1.0, 4.0), threshold=0.25, ceiling=20)
+DETECTOR = PlusDetector(
+    NoisyPass(0.3, 0, True, False), Expectation(0.75, 1.0, 4.0), threshold=0.25, ceiling=20
+)
 
 
 class Scripted:
@@ -64,6 +66,6 @@ def test_an_audit_checks_unusual_margins_always_and_others_by_chance(margin, sha
 
 
 def test_every_draw_moves_the_image_along_both_axes():
-    probe, rng = Probe(0.3, 2, False, False), np.random.default_rng(0)
+    probe, rng = NoisyPass(0.3, 2, False, False), np.random.default_rng(0)
     moves = {divmod(int(probe.view(PIXELS, rng)[5, 5, 0]), 10) for _ in range(200)}
     assert moves == {(row, column) for row in (3, 4, 6, 7) for column in (3, 4, 6, 7)}

@@ -53,5 +53,6 @@ def test_a_damaged_profile_is_refused(tmp_path, keys, value, cause):
 
 def test_verdicts_and_noise_need_only_numpy():
     block = "import sys; sys.modules.update(dict.fromkeys(['torch', 'numba', 'PIL', 'amaranth', 'rich']))"
-    use = "import scheduler.backend; from hasi.detect.profile import *; load_profile(SHIPPED / 'vgg16.json')"
+    use = "import scheduler.runtime.backend; "
+    use += "from hasi.detect.profile import *; load_profile(SHIPPED / 'vgg16.json')"
     assert subprocess.run([sys.executable, "-c", f"{block}; {use}"]).returncode == 0

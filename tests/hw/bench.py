@@ -13,7 +13,7 @@ from amaranth import Shape
 from amaranth.lib import data, wiring
 from cocotb.triggers import RisingEdge
 
-from hw import verilog
+from hw.build import verilog
 from tests.hw import icarus
 
 

@@ -16,7 +16,7 @@ from cocotb.simtime import get_sim_time
 from cocotb.triggers import with_timeout
 from cocotb_tools.runner import get_runner
 
-from hw import tools
+from hw.cosim import tools
 
 PERIOD_NS = 10
 LIMIT_CYCLES = 200_000  # a scenario that hangs fails here

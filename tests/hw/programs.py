@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from hasi.model.arithmetic import Element
+from hasi.model.int8.arithmetic import Element
 from hasi.model.ops import Window
-from scheduler.program import to_beats, to_image
+from scheduler.program.image import to_beats, to_image
 from sim.simulator import simulate
 from tests.hw.system import Job
 from tests.networks import Builder, random_image, scheduler_for

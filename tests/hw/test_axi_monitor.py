@@ -3,7 +3,7 @@
 import pytest
 from cocotb.handle import Force
 
-from hw import verilog
+from hw.build import verilog
 from hw.rtl.axi import INCR
 from tests.hw import icarus
 from tests.hw.axi_monitor import AxiViolation, Monitor

@@ -3,7 +3,7 @@ from itertools import product
 import cocotb
 import numpy as np
 
-from hasi.model.arithmetic import MAX_SHIFT, MULTIPLIER_BITS, Element, requantise
+from hasi.model.int8.arithmetic import MAX_SHIFT, MULTIPLIER_BITS, Element, requantise
 from hw.rtl.drain import REQUANTISE_LATENCY, Drain, Requantiser
 from hw.rtl.grid import grid_latency
 from tests.hw.bench import bench

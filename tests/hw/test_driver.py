@@ -11,12 +11,12 @@ from cocotb.task import bridge, resume
 from cocotb.triggers import ClockCycles
 
 from hasi.errors import InputError
-from hw import harness, verilator
+from hw.build.export import export
+from hw.cosim import harness, verilator
 from hw.driver import AcceleratorError, Driver, DriverBackend
-from hw.export import export
 from hw.register_map import OFFSETS
 from scheduler.bundle import load_bundle
-from scheduler.online import Scheduler
+from scheduler.runtime.online import Scheduler
 from sim.backend import SimBackend
 from sim.simulator import simulate
 from tests.float_graphs import pictures
@@ -140,7 +140,7 @@ def test_a_later_start_reuses_the_activations_in_dram(bundle, transport):
     driver, scheduler = Driver(bundle.plan, transport), Scheduler(bundle.plan, bundle.deployment.tables)
     thresholds = {"outer": np.full(12, 50, np.uint8)}
     late = scheduler.resume(driver.run(dense_program(bundle))[0], "outer", thresholds)
-    whole = simulate(scheduler.program(PICTURE.view(np.int8), thresholds), TINY)
+    whole = simulate(scheduler.program.image(PICTURE.view(np.int8), thresholds), TINY)
     activations, counters = driver.run(late)
     assert np.array_equal(late.read(activations), whole.output)
     assert counters.cycles < whole.cycles
@@ -151,7 +151,8 @@ import sys
 from pathlib import Path
 sys.modules.update(dict.fromkeys(["torch", "numba", "amaranth", "PIL", "rich", "typer", "onnx", "tomllib"]))
 import numpy as np
-from hw import harness, pynq_transport
+from hw import pynq_transport
+from hw.cosim import harness
 from hw.driver import DriverBackend
 from scheduler.bundle import load_bundle
 folder, executable, picture, seed = sys.argv[1:]

@@ -7,13 +7,14 @@ import pytest
 from amaranth import Const
 
 from hasi.model.ops import Window
-from hw import verilator, verilog
+from hw.build import verilog
+from hw.cosim import verilator
+from hw.cosim.comparison import verify
 from hw.rtl import drain, element, unpacker, writer
 from hw.rtl.mux import look_ahead_mux
 from hw.rtl.parts import delay, level
 from hw.rtl.rounding import round_to_byte
 from hw.rtl.top import DySCNN
-from hw.verify import verify
 from sim.simulator import trace_layer
 from tests.networks import TINY, Builder, random_image, scheduler_for
 

@@ -22,7 +22,7 @@ from unittest.mock import patch
 
 import pytest
 
-from hw import verilog, yosys
+from hw.build import verilog, yosys
 from hw.rtl.generator import Generator
 from tests.hw.generator_invariant import RETURN_CYCLES
 from tests.hw.generator_properties import INITIALISED, WITNESSES, Properties

@@ -6,7 +6,7 @@ from itertools import product
 import cocotb
 import numpy as np
 
-from hasi.model.arithmetic import WEIGHT_LIMIT, Element
+from hasi.model.int8.arithmetic import WEIGHT_LIMIT, Element
 from hw.rtl.element import ElementPair, sum_latency
 from hw.rtl.grid import STEP_LATENCY, Grid, grid_latency
 from hw.rtl.staging import Staging

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hasi.errors import InputError
-from hw import harness, verilator
+from hw.cosim import harness, verilator
 from hw.pynq_transport import PynqTransport
 from tests.float_graphs import pictures
 from tests.networks import TINY

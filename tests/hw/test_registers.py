@@ -3,7 +3,7 @@ from cocotbext.axi import AxiLiteBus
 
 from hw.register_map import OFFSETS, REGISTERS, Control, Error, Status
 from hw.rtl.registers import Registers
-from scheduler import format
+from scheduler.program import format
 from tests.hw.bench import bench
 from tests.hw.system import Host, stall_at_random
 from tests.networks import TINY

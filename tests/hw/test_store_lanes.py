@@ -3,7 +3,7 @@ from itertools import product
 import cocotb
 import numpy as np
 
-from hasi.model.arithmetic import MAX_SHIFT, Element, requantise
+from hasi.model.int8.arithmetic import MAX_SHIFT, Element, requantise
 from hw.rtl.layouts import Client
 from hw.rtl.output_buffer import READ_LATENCY
 from hw.rtl.store_lanes import LANE_LATENCY, StoreLane, StoreLanes

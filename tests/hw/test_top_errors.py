@@ -6,9 +6,9 @@ The system itself requires an idle bus at every interrupt, and the monitor watch
 import numpy as np
 import pytest
 
-from hw import verilog
+from hw.build import verilog
 from hw.register_map import Error, Status
-from scheduler.format import HEADER, LAYER, TILE, Opcode
+from scheduler.program.format import HEADER, LAYER, TILE, Opcode
 from tests.hw import icarus
 from tests.hw.programs import (
     edited,

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from hw import verilog
+from hw.build import verilog
 from hw.register_map import Error, Status
-from scheduler import format
+from scheduler.program import format
 from tests.hw import icarus
 from tests.hw.programs import every_kind, final_image, job_for, long_reduction, simulated, wide_output
 from tests.hw.system import run_with_stalls

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hw import verilog
+from hw.build import verilog
 from sim.simulator import trace_layer
 from sim.timing.counters import COUNTERS
 from tests.hw import icarus

@@ -2,10 +2,10 @@ import cocotb
 import numpy as np
 
 from hw.rtl.unpacker import Unpacker
-from scheduler.format import NO_WEIGHTS
 from scheduler.hardware import BURST_BEATS, GENERATOR_STEPS, PRESETS
-from scheduler.masks import pack
-from scheduler.program import to_beats
+from scheduler.program.format import NO_WEIGHTS
+from scheduler.program.image import to_beats
+from scheduler.program.masks import pack
 from tests.hw.bench import bench, word_of
 from tests.networks import TINY
 

@@ -7,8 +7,8 @@ import torch
 from onnx import helper, numpy_helper
 
 from hasi.model.floating import FloatExecutor
+from hasi.model.from_onnx.importer import load_onnx
 from hasi.model.onnx_export import to_onnx
-from hasi.model.onnx_import import load_onnx
 
 
 class Sketch:

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hasi.model import ops
-from hasi.model import quantised as q
-from hasi.model.arithmetic import Element
 from hasi.model.floating import FloatExecutor
 from hasi.model.graph import INPUT
-from hasi.model.host import quantise_input
+from hasi.model.int8 import layers as q
+from hasi.model.int8.arithmetic import Element
+from hasi.model.int8.host import quantise_input
 from hasi.model.integer import execute, execute_from, execute_layer
-from hasi.model.quantise import quantise
-from hasi.model.ranges import measure_ranges
+from hasi.model.quantise.lowering import quantise
+from hasi.model.quantise.ranges import measure_ranges
 from tests.float_graphs import chain, normal, small_resnet
 
 sides, pads = st.integers(1, 3), st.integers(0, 2)

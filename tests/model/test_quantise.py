@@ -4,15 +4,15 @@ import torch
 
 from hasi.errors import InputError
 from hasi.model import ops
-from hasi.model.arithmetic import Element
 from hasi.model.floating import FloatExecutor
-from hasi.model.formats import choose_formats
 from hasi.model.graph import INPUT, GraphBuilder
-from hasi.model.host import quantise_input, to_logits
+from hasi.model.int8.arithmetic import Element
+from hasi.model.int8.host import quantise_input, to_logits
 from hasi.model.integer import execute, execute_layer
-from hasi.model.quantise import quantise
-from hasi.model.ranges import measure_ranges
-from hasi.model.rescaling import fixed_point
+from hasi.model.quantise.formats import choose_formats
+from hasi.model.quantise.lowering import quantise
+from hasi.model.quantise.ranges import measure_ranges
+from hasi.model.quantise.rescaling import fixed_point
 from tests.blocks import BLOCKS
 from tests.float_graphs import RELU, batch_norm, chain, conv, linear, normal, small_resnet
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from hasi.model.arithmetic import Element, requantise
+from hasi.model.int8.arithmetic import Element, requantise
 from hasi.model.integer import execute_layer
 from hasi.model.topology import Row, Sizes
 

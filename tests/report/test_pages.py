@@ -9,8 +9,8 @@ from PIL import Image
 from hasi.api.evaluate import Evaluation
 from hasi.api.models import load_model
 from hasi.api.report import write_evaluation_report, write_scan_report
-from hasi.attacks import evaluation as figures
 from hasi.attacks.settings import Attack
+from hasi.evaluate import figures
 from hasi.scan.result import Findings, LabelEvidence, Neuron, ReversedTrigger, ScanResult
 from tests.float_graphs import small_resnet
 from tests.report.pages import HOSTILE, SHOWN, Page

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from hasi.model.integer import execute
+from hasi.passes import Noise
 from scheduler import software
-from scheduler.backend import Deployment
-from scheduler.noise import Noise
+from scheduler.runtime.backend import Deployment
 from tests.networks import random_image, random_network, random_thresholds
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hasi.api.deploy import deploy_uncalibrated
+from hasi.api.deployment.profiles import deploy_uncalibrated
 from hasi.api.models import load_model
 from hasi.data.dataset import ImageSet, Sample
 from scheduler.hardware import PRESETS

@@ -7,9 +7,9 @@ import pytest
 
 from hasi.model.integer import drop_weights
 from hasi.model.ops import Window
+from scheduler.compiler.profiler import profile_model
 from scheduler.hardware import MUX_PATTERNS, PRESETS, Hardware
-from scheduler.noise import deal_rates
-from scheduler.profiler import profile_model
+from scheduler.runtime.noise import deal_rates
 from sim.cycles import time_program
 from sim.simulator import simulate, trace_layer
 from tests.networks import (

@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hasi.errors import InputError
-from hasi.model.arithmetic import Element
 from hasi.model.graph import INPUT
+from hasi.model.int8.arithmetic import Element
 from hasi.model.integer import execute, execute_from
 from hasi.model.ops import Window
-from scheduler.geometry import geometry_of
+from scheduler.compiler.geometry import geometry_of
+from scheduler.compiler.lowering import lower
+from scheduler.compiler.tiling import choose_tiling
 from scheduler.hardware import PRESETS
-from scheduler.lowering import lower
-from scheduler.tiling import choose_tiling
 from sim import cycles, values
 from sim.simulator import simulate
 from tests.networks import (
@@ -123,7 +123,7 @@ def test_a_pass_can_start_at_a_later_layer():
     net.linear(5)
     model, thresholds = net.build(), {second: np.full(12, 70, np.uint8)}
     scheduler, image = scheduler_for(model, TINY), random_image(model, 0)
-    dense = simulate(scheduler.program(image), TINY)
+    dense = simulate(scheduler.program.image(image), TINY)
     late = simulate(scheduler.resume(dense.activations, second, thresholds), TINY)
     assert [layer.name for layer in late.layers] == [layer.name for layer in dense.layers[1:]]
     assert np.array_equal(late.output, execute(model, image, thresholds))

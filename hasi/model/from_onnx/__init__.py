@@ -1,1 +1,1 @@
-"""The parts of the ONNX importer, which `hasi.model.onnx_import` joins."""
+"""The parts of the ONNX importer, which `hasi.model.from_onnx.importer` joins."""

@@ -72,11 +72,14 @@ def _linear(call: Call) -> View:
     weight = call.floats(1) if get("transB") else call.floats(1).T
     if get("transA") or weight.ndim != 2:
         raise ValueError("only a product with one constant matrix on the right is supported")
-    if call.op_type == "Gemm":  # Caffe2 gives it feature maps, and a squeeze may have taken a dynamic batch
+    # Before opset 29, Gemm takes a matrix. Caffe2 gives it feature maps, and a squeeze may drop the batch.
+    if call.op_type == "Gemm" and call.opset < 29:
         view = view.reshaped(view.shape[0] if len(view.shape) > 1 else 1, -1)
     if weight.shape[1] != view.shape[-1]:
         raise ValueError(f"it takes {weight.shape[1]} features, not {view.shape[-1]}")
-    bias = finite(np.broadcast_to(call.floats(2, 0.0), (1, len(weight)))[0] * np.float32(get("beta", 1)))
+    if (offsets := call.floats(2, 0.0)).size != prod(offsets.shape[-1:]):
+        raise ValueError("only a bias with one value for each output feature is supported")
+    bias = finite(np.broadcast_to(offsets.ravel(), len(weight)) * np.float32(get("beta", 1)))
     if get("alpha", 1) != 1:
         weight = finite(weight * np.float32(get("alpha")))
     if view.size != view.shape[-1]:

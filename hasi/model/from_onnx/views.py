@@ -87,7 +87,7 @@ class ViewBuilder:
         limits.check_size(shape)
         self._layers.charge(1)
         self._values.charge(prod(shape))
-        self._operations.charge(prod(shape) * _taps(op))
+        self._operations.charge(prod(shape) * op.taps)
         if name in self.shapes:
             name = f"{name}_{len(self.nodes)}"
         while name in self.shapes:
@@ -195,15 +195,3 @@ class ViewBuilder:
         if (down, across) != (1, 1):
             steps.append(ops.MaxPool(ops.Window((1, 1), (down, across))))
         return steps
-
-
-def _taps(op: ops.Op) -> int:
-    """Input values behind one output value."""
-    match op:
-        case ops.Conv(weight) | ops.Linear(weight):
-            return prod(weight.shape[1:])
-        case ops.MaxPool(window) | ops.AvgPool(window):
-            return prod(window.kernel)
-        case ops.LocalResponseNorm(size):
-            return size
-    return 1

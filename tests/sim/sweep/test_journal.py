@@ -2,13 +2,13 @@ import pytest
 
 from hasi.errors import InputError
 from sim.sweep.journal import JOURNAL, open_journal
-from sim.sweep.points import Timing
+from sim.sweep.points import PointRecord
 
 INPUTS = {"model": "a"}
 
 
 def timing(cycles):
-    return Timing(cycles=cycles, stalls={"input": 1}, host_ops={"caf\xe9\n": "lrn"})
+    return PointRecord(cycles=cycles, stalls={"input": 1}, host_ops={"caf\xe9\n": "lrn"})
 
 
 @pytest.fixture

@@ -1,0 +1,50 @@
+"""Opens a backend by name.
+
+A board has no PyTorch, Numba or compiler, so whatever needs those is imported late.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hasi.passes import Backend
+from hw.driver import DriverBackend
+from hw.pynq_transport import PynqTransport
+from scheduler.program.plan import Plan
+from scheduler.runtime.backend import Deployment
+
+BACKENDS = ("software", "sim", "rtl", "board")
+BITSTREAM = Path("dyscnn.bit")
+
+
+@contextmanager
+def open_backend(
+    name: str,
+    deployment: Deployment,
+    seed: int | None = None,
+    *,
+    plan: Plan | None = None,
+    bitstream: str | Path = BITSTREAM,
+) -> Iterator[Backend]:
+    """`plan` is a bundle's. A bundle has no layers for `software` to run, so it gets the simulator."""
+    hardware = deployment.hardware
+    if name == "software" and plan is None:
+        from scheduler.software import SoftwareBackend
+
+        yield SoftwareBackend(deployment, seed)
+        return
+    if plan is None:
+        from scheduler.compiler.planner import make_plan
+
+        plan = make_plan(deployment.model, hardware)
+    if name == "board":
+        yield DriverBackend(deployment, plan, PynqTransport(bitstream), seed)
+    elif name == "rtl":
+        from hw.cosim import harness, verilator
+
+        with harness.launch(verilator.build(hardware), hardware) as transport:
+            yield DriverBackend(deployment, plan, transport, seed)
+    else:
+        from sim.backend import SimBackend
+
+        yield SimBackend(deployment, seed, plan=plan)

@@ -1,0 +1,50 @@
+"""Tells pictures of one scene from pictures of different ones, by their thumbnails."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from hasi.data.preprocess import Pixels
+
+SIDE = 16
+NEAR_COPY = 0.95  # correlation. Two signs of one class rarely reach it, and frames of a still camera do
+MOST_DISTINCT = 1000  # counting stops here
+SAME_SOURCE_LEVELS = 24  # mean difference, of 255
+
+Thumbnails = NDArray[np.uint8]  # a row for each picture
+
+
+def thumbnail(pixels: Pixels) -> NDArray[np.uint8]:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BOX)).ravel()
+
+
+class DistinctCount:
+    """Counts pictures, leaving out each that is a near-copy of one already counted."""
+
+    def __init__(self) -> None:
+        self._seen: list[NDArray[np.float32]] = []
+
+    def __len__(self) -> int:
+        return len(self._seen)
+
+    def add(self, pixels: Pixels) -> None:
+        if len(self) < MOST_DISTINCT:
+            values = thumbnail(pixels).astype(np.float32)
+            values -= values.mean()
+            values = values / norm if (norm := np.linalg.norm(values)) else values + len(values) ** -0.5
+            if not self._seen or (np.array(self._seen) @ values).max() < NEAR_COPY:
+                self._seen.append(values)
+
+
+def same_sources(earlier: Thumbnails, later: Thumbnails) -> Iterable[tuple[int, int]]:
+    """Yields the pairs of rows that are alterations of one picture: close, and far closer than any others."""
+    from scipy.spatial.distance import cdist
+
+    for row, picture in enumerate(later):
+        distances = cdist(picture[None], earlier, "cityblock")[0] / len(picture)
+        nearest, second = np.partition([*distances, np.inf], 1)[:2]
+        if nearest <= min(SAME_SOURCE_LEVELS, 0.6 * second):
+            yield int(distances.argmin()), row

@@ -1,0 +1,1 @@
+"""Measures detectors: sets of examples, trials, and rates with their intervals."""

@@ -1,0 +1,109 @@
+"""The one way to run a network: give a backend a batch of requests, and get a pass back for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hasi.model.int8.layers import Thresholds
+from hasi.model.scores import Scores
+
+Logits = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """One draw of the weights to drop."""
+
+    thresholds: Thresholds
+    rate: float
+    realised_rate: float  # share of the noisy layers' unpruned weights that is inactive
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Asks for one pass.
+
+    `pixels` is a uint8 picture of the model's size, as (height, width, channels). For timing or testing it
+    may instead be the int8 input itself, or None for a blank one.
+    """
+
+    pixels: NDArray | None = None
+    noise: float | Noise | None = None  # a rate for a fresh draw, a given draw, or None for a dense pass
+
+
+@dataclass(frozen=True)
+class LayerRun:
+    """What the simulator counted in one layer."""
+
+    name: str
+    op: str
+    cycles: int
+    macs: int  # of the dense layer
+    active_macs: int  # with a weight that is neither dropped nor zero
+    dram_bytes: int
+    stalls: dict[str, int]  # cycles in which the array took no step, by cause
+    utilisation: float  # active MACs over the array's peak
+    counters: dict[str, int]  # `sim.timing.counters.COUNTERS` at its end
+    samples: NDArray = field(compare=False, repr=False)  # `sim.timing.samples.SAMPLE`; the last is at its end
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """One run of a network over one image. A backend leaves out what it does not know."""
+
+    request: Request = field(repr=False)  # with the noise that was drawn, so that it can be run again
+    outputs: NDArray[np.float64] | None = None  # real values, flat, before any final softmax or sigmoid
+    scores: Scores | None = None  # what the outputs are, if the model is a classifier
+    cycles: int | None = None  # of the accelerator
+    layers: tuple[LayerRun, ...] = ()  # from the simulator
+    host_ops: tuple[tuple[str, str], ...] = ()  # the name and kind of each layer that `cycles` leaves out
+    spilled: dict[str, str] = field(default_factory=dict)  # why, for those that a larger design could run
+    schedule_s: float | None = None  # wall time on the host for the input, the noise and the Program
+    simulate_s: float | None = None  # wall time in all, scheduling included
+
+    @property
+    def noise(self) -> Noise | None:
+        return self.request.noise if isinstance(self.request.noise, Noise) else None
+
+    @property
+    def kind(self) -> str:
+        return "noisy" if self.noise else "dense"
+
+    @property
+    def rate(self) -> float:
+        return self.noise.rate if self.noise else 0.0
+
+    @property
+    def realised_rate(self) -> float:
+        return self.noise.realised_rate if self.noise else 0.0
+
+    @property
+    def logits(self) -> Logits:
+        if self.outputs is None or self.scores is None:
+            raise ValueError("this pass has no class scores")
+        return self.scores.logits(self.outputs)
+
+    @property
+    def prediction(self) -> int | None:
+        return int(self.logits.argmax()) if self.scores else None
+
+    @property
+    def confidence(self) -> float | None:
+        """The model's own probability for its prediction."""
+        return self.scores.confidence(self.outputs) if self.scores and self.outputs is not None else None
+
+
+class Backend(Protocol):
+    """All that a detector knows of the machine that runs the network."""
+
+    rng: np.random.Generator  # the source of the noise, and of a detector's own draws
+
+    def run(self, requests: Sequence[Request]) -> list[Pass]:
+        """Returns one pass for each request. Noise is drawn in their order."""
+
+
+def run_one(backend: Backend, pixels: NDArray | None, noise: float | Noise | None = None) -> Pass:
+    return backend.run([Request(pixels, noise)])[0]

@@ -1,0 +1,1 @@
+"""Generates Verilog and the Vivado project, and counts or estimates resources."""

@@ -1,0 +1,1 @@
+"""Runs the RTL under Verilator, and compares it with the simulator."""

@@ -1,0 +1,89 @@
+"""The records in a bundle's manifest. This table is the format: Python names may change, and these may not.
+
+In the manifest's JSON, a record is an object with one key, its tag, which holds its fields. A list is a
+tuple, and `{"array": NAME}` stands for that array of the .npz.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from hasi.model.int8 import layers as q
+from hasi.model.int8.arithmetic import Element
+from hasi.model.ops import Window
+from scheduler.hardware import Hardware
+from scheduler.program.image import LayerLabel, Placement
+from scheduler.program.plan import HostStep, LayerPlan, Plan, Streams
+from scheduler.runtime.thresholds import ThresholdTable
+
+_LAYER = "name inputs output"
+# By tag: the class, and the stored name of each of its fields, in order.
+RECORDS: dict[str, tuple[Any, str]] = {
+    "Plan": (Plan, "hardware control activation_beats weights layers tensors packing output host spilled"),
+    "LayerPlan": (LayerPlan, "label instruction descriptors groups slice_groups lead streams"),
+    "LayerLabel": (LayerLabel, "name op macs pixels output"),
+    "Placement": (Placement, "start beats tensor"),
+    "HostStep": (HostStep, "layer after"),
+    "Streams": (Streams, "order addresses beats"),
+    "ThresholdTable": (ThresholdTable, "active pruned"),
+    "Hardware": (
+        Hardware,
+        "name rows columns lanes mux refill_words weight_buffer_steps input_buffer_bytes output_buffer_bytes "
+        "queue_beats ports outstanding_bursts dram_bytes_per_cycle dram_latency_cycles clock_mhz board",
+    ),
+    "QuantisedModel": (q.QuantisedModel, "name input input_scale layers output_scale"),
+    "TensorType": (q.TensorType, "height width channels element"),
+    "Window": (Window, "kernel stride dilation pads"),
+    "IntConv": (q.IntConv, f"{_LAYER} weight bias multiplier shift window groups linear pruned"),
+    "IntAdd": (q.IntAdd, f"{_LAYER} multipliers shift"),
+    "IntMaxPool": (q.IntMaxPool, f"{_LAYER} window"),
+    "IntAvgPool": (q.IntAvgPool, f"{_LAYER} window multiplier shift"),
+    "IntLookup": (q.IntLookup, f"{_LAYER} table"),
+    "IntConcat": (q.IntConcat, _LAYER),
+    "IntSelect": (q.IntSelect, f"{_LAYER} channels"),
+    "IntPad": (q.IntPad, f"{_LAYER} pads mode value"),
+    "IntReshape": (q.IntReshape, _LAYER),
+    "IntRelu": (q.IntRelu, _LAYER),
+    "IntMultiply": (q.IntMultiply, f"{_LAYER} multiplier shift"),
+    "IntLrn": (q.IntLrn, f"{_LAYER} neighbours gains"),
+    "IntSoftmax": (q.IntSoftmax, f"{_LAYER} exponentials by_gap by_total log"),
+}
+_TAGS = {kind: tag for tag, (kind, _) in RECORDS.items()}
+
+
+def to_stored(value: Any, field: str, arrays: dict[str, Any]) -> Any:
+    """Returns the value as JSON can hold it. Its arrays go into `arrays`, named after their `field`."""
+    match value:
+        case np.ndarray():
+            key = f"{len(arrays)}.{field}"
+            arrays[key] = value
+            return {"array": key}
+        case Element():
+            return {"element": value.name}
+        case tuple():
+            return [to_stored(item, field, arrays) for item in value]
+        case dict():
+            return {"dict": {key: to_stored(item, field, arrays) for key, item in value.items()}}
+        case _ if tag := _TAGS.get(type(value)):
+            named = zip(RECORDS[tag][1].split(), fields(value), strict=True)
+            return {tag: {name: to_stored(getattr(value, each.name), name, arrays) for name, each in named}}
+    return value
+
+
+def from_stored(value: Any, array: Callable[[str], np.ndarray]) -> Any:
+    """Undoes `to_stored`."""
+    if isinstance(value, list):
+        return tuple(from_stored(item, array) for item in value)
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    if tag == "array":
+        return array(content)
+    if tag == "element":
+        return Element[content]
+    if tag == "dict":
+        return {key: from_stored(item, array) for key, item in content.items()}
+    kind, names = RECORDS[tag]
+    return kind(*(from_stored(content[name], array) for name in names.split()))

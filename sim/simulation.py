@@ -1,0 +1,40 @@
+"""The passes of one simulated inference, whether of a model or of a topology."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hasi.passes import Pass
+from scheduler.hardware import Hardware
+
+
+def total_cycles(passes: Sequence[Pass]) -> int:
+    return sum(one.cycles or 0 for one in passes)
+
+
+def overhead(passes: Sequence[Pass]) -> float | None:
+    """Returns the cycles of all passes over those of the first, the dense one.
+
+    There is no fair figure for a design so small that the host takes layers which a larger one would run.
+    """
+    return None if passes[0].spilled else total_cycles(passes) / total_cycles(passes[:1])
+
+
+@dataclass(frozen=True)
+class SimulatedPasses:
+    model: str
+    hardware: Hardware
+    seed: int | None
+    host_masks: bool
+    passes: tuple[Pass, ...]  # the dense one first
+
+    @property
+    def baseline_cycles(self) -> int:
+        return total_cycles(self.passes[:1])
+
+    @property
+    def total_cycles(self) -> int:
+        return total_cycles(self.passes)
+
+    @property
+    def overhead(self) -> float | None:
+        return overhead(self.passes)

@@ -1,0 +1,34 @@
+import pytest
+
+from hasi.errors import InputError
+from hasi.evaluate.sets import example_sets
+
+
+def sets(root, files):
+    for name in files.split():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("file,label\ncw/a.png,1\n" if name.endswith(".csv") else "")
+    return " ".join(str(path.relative_to(root)) for path in example_sets(root, classes=3))
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("a.png b.png", "."),
+        ("cw/a.png pgd/a.png", "cw pgd"),
+        ("cw/a.png pgd/a.png __MACOSX/cw/._a.png notes.txt", "cw pgd"),
+        ("cw/0/a.png cw/2/a.png pgd/0/a.png", "cw pgd"),
+        ("l2/cw/a.png l2/ead/a.png pgd/a.png", "l2/cw l2/ead pgd"),
+        ("0/a.png 2/a.png", "."),
+        ("ant/a.png bee/a.png cat/a.png", "."),
+        ("ant/a.png bee/.keep cat/a.png", "."),
+        ("cw/a.png pgd/a.png labels.csv", "."),
+    ],
+)
+def test_folders_are_sets_unless_they_are_classes(tmp_path, files, expected):
+    assert sets(tmp_path, files) == expected
+
+
+def test_an_image_beside_the_sets_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"and also b\.png"):
+        sets(tmp_path, "cw/a.png pgd/a.png b.png")

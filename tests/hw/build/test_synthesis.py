@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+import pytest
+
+from hw.build import synthesis, verilog
+from hw.rtl.element import ElementPair
+from hw.rtl.ram import Ram
+from scheduler.boards import Resources
+from scheduler.hardware import PRESETS
+
+LATCH = "module dyscnn(input g, d, output reg q);\nalways @* if (g) q = d;\nendmodule\n"
+
+
+def synthesise(monkeypatch, unit, copies, hardware):
+    """A top level that holds only some copies of one unit."""
+    instances = "".join(f"(* keep *) dyscnn_unit u{index} ();\n" for index in range(copies))
+    source = f"module dyscnn();\n{instances}endmodule\n{verilog.convert(unit, 'dyscnn_unit')}"
+    monkeypatch.setattr(verilog, "accelerator", lambda hardware: source)
+    return synthesis.synthesise(hardware)
+
+
+def test_a_dsp_multiplies_for_two_columns_and_copies_add_up(monkeypatch):
+    hardware = PRESETS["ultra96"]
+    result = synthesise(monkeypatch, ElementPair(hardware), 23, hardware)
+    assert (result.used.dsp, result.exceeded) == (23 * hardware.lanes, ["dsp"])
+
+
+@pytest.mark.parametrize(
+    ("board", "style", "blocks"), [("kv260", "ultra", (0, 1)), ("ultra96", "block", (8, 0))]
+)
+def test_a_buffer_lands_in_the_boards_ram(monkeypatch, board, style, blocks):
+    used = synthesise(monkeypatch, Ram(64, 4096, style, parts=8), 1, PRESETS[board]).used
+    assert (used.bram, used.uram) == blocks
+
+
+def test_a_latch_is_an_error(monkeypatch):
+    monkeypatch.setattr(verilog, "accelerator", lambda hardware: LATCH)
+    with pytest.raises((KeyError, RuntimeError), match=r"LDCE|[Ll]atch"):
+        synthesis.synthesise(PRESETS["tiny"])
+
+
+def test_the_command_names_what_does_not_fit(monkeypatch, hasi):
+    budget = synthesis.budget_of(PRESETS["zcu104"])
+    assert budget == Resources(184_320, 460_800, 1728, 312, 96)
+    used = replace(budget, lut=budget.lut + 1)
+    monkeypatch.setattr("hasi.api.synth.synth", lambda *_: synthesis.Synthesis({"grid": used}, used, budget))
+    outcome = hasi("synth")
+    assert outcome.code == 1
+    assert "does not fit: LUT" in outcome.out
+    assert hasi("synth", "--json", "-").json["fits"] is False
