@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching
@@ -67,7 +67,7 @@ class _Locator:
 class _Entries(caching.CompileResultCacheImpl):
     """Stores a checksum with each entry, because damaged machine code would crash the process."""
 
-    _locator_classes: ClassVar[list] = [_Locator]
+    _locator_classes: Any = (_Locator,)
 
     def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
         content = caching.dumps(super().reduce(compiled))
