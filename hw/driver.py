@@ -144,4 +144,4 @@ class DriverBackend(ProgramBackend):
 
     def run_program(self, program: Program) -> ProgramRun:
         activations, counters = self._driver.run(program)
-        return ProgramRun(activations, counters.cycles)
+        return ProgramRun(program, activations, counters.cycles)

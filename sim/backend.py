@@ -27,7 +27,7 @@ class TimingBackend(ProgramBackend):
 
     def run_program(self, program: Program) -> ProgramRun:
         layers = time_program(program, self.deployment.hardware)
-        return ProgramRun(program.activations, sum(layer.cycles for layer in layers), layers)
+        return ProgramRun(program, program.activations, sum(layer.cycles for layer in layers), layers)
 
 
 class SimBackend(TimingBackend):

@@ -35,7 +35,7 @@ def simulate(program: Program, hardware: Hardware) -> ProgramRun:
             beats = memory[start : start + REORDER_BEATS]
             beats[:] = to_image(beats, hardware).reshape(beats.shape)
     layers = tuple(future.result() for future in pending)
-    return ProgramRun(memory.reshape(-1), sum(layer.cycles for layer in layers), layers)
+    return ProgramRun(program, memory.reshape(-1), sum(layer.cycles for layer in layers), layers)
 
 
 def trace_layer(program: Program, hardware: Hardware, index: int, cycles: int) -> NDArray:

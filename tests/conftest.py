@@ -43,3 +43,11 @@ def hasi(capsys, monkeypatch):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def pattern_files(tmp_path, monkeypatch):
+    from tests.patterns import write_all
+
+    monkeypatch.chdir(tmp_path)
+    write_all()

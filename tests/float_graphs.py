@@ -1,9 +1,11 @@
 """Small float graphs with seeded random weights."""
 
 import numpy as np
+import torch
 
 from hasi.model import ops
-from hasi.model.graph import GraphBuilder
+from hasi.model.floating import FloatExecutor
+from hasi.model.graph import INPUT, GraphBuilder
 
 RELU = ops.Activation("relu")
 
@@ -66,3 +68,16 @@ def pictures(count, seed=0):
     """Blocky 12 x 12 RGB images, which differ enough for `small_resnet` to tell them apart."""
     coarse = np.random.default_rng(seed).integers(0, 256, (count, 3, 3, 3), np.uint8)
     return coarse.repeat(4, axis=1).repeat(4, axis=2)
+
+
+def classifier(seed=0):
+    """`small_resnet`, with its last layer fitted so that it spreads `pictures` over all its classes."""
+    graph = small_resnet(seed)
+    inputs = {INPUT: torch.tensor(pictures(200, seed=99)).permute(0, 3, 1, 2) / 255}
+    features = FloatExecutor(graph).run(inputs, ["flatten"])["flatten"].numpy()
+    mean, last = features.mean(0), graph.nodes[-1].op
+    directions = np.linalg.svd(features - mean, full_matrices=False)[2][:5]  # which int8 keeps best
+    directions *= np.sign(directions.sum(1, keepdims=True)) / (features @ directions.T).std(0)[:, None]
+    last.weight[:] = 3 * np.concatenate([directions, -directions])
+    last.bias[:] = -last.weight @ mean
+    return graph

@@ -10,15 +10,15 @@ from functools import cache
 
 import numpy as np
 
+from hasi.api.deployment.inference import prepare
 from hasi.api.models import load_model
-from hasi.api.simulate import prepare
 from hasi.model.int8.host import quantise_input
 from hasi.model.integer import execute
+from hasi.passes import LayerRun
 from scheduler.compiler.planner import make_plan
 from scheduler.hardware import MUX_PATTERNS, PRESETS, Hardware
 from scheduler.runtime.noise import draw_noise
 from scheduler.runtime.online import Scheduler
-from sim.cycles import LayerRun
 from sim.simulator import simulate
 from sim.timing.array import CAUSES
 
@@ -61,7 +61,7 @@ def checked_passes(name: str) -> Callable[..., Layers]:
     def run(noisy: bool, hardware: Hardware, grouping: bool = True, on_chip: bool = True) -> Layers:
         scheduler = Scheduler(make_plan(model, hardware), tables)
         result = simulate(
-            scheduler.program.image(image, thresholds[noisy], grouping=grouping, on_chip=on_chip), hardware
+            scheduler.program(image, thresholds[noisy], grouping=grouping, on_chip=on_chip), hardware
         )
         np.testing.assert_array_equal(result.output, expected[noisy])
         for layer in result.layers:

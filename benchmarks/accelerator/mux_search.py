@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hasi.api.deployment.profiles import deploy
 from hasi.api.models import load_model
-from hasi.model.integer import drop_weights
+from hasi.model.integer import PORTABLE
 from hw.build.estimate import estimate
 from scheduler.compiler.planner import make_plan
 from scheduler.hardware import MUX_PATTERNS, PRESETS, MuxOptions
@@ -51,7 +51,9 @@ def sample_groups(deployments: list[Deployment], rng: np.random.Generator) -> li
             layers = [c for c in deployment.model.convolutions if c.name in thresholds and not c.linear]
             macs = np.array([layer.macs for layer in layers])
             for layer, count in zip(layers, rng.multinomial(GROUPS, macs / macs.sum()), strict=True):
-                filters = drop_weights(layer.weight, thresholds[layer.name]).reshape(len(layer.weight), -1)
+                filters = PORTABLE.sparsify(layer.weight, thresholds[layer.name]).reshape(
+                    len(layer.weight), -1
+                )
                 active = np.count_nonzero(filters, axis=1).reshape(-1, BASE.rows)
                 groups = group_filters(active, np.zeros(len(active), np.int64)) * BASE.rows
                 by_length[filters.shape[1]].extend(filters[rng.choice(groups, count) + np.arange(BASE.rows)])
@@ -108,7 +110,7 @@ def whole_network(deployment: Deployment, mux: MuxOptions, seed: int) -> list[in
     scheduler = Scheduler(make_plan(deployment.model, hardware), tables)
     image = np.zeros((shape.height, shape.width, shape.channels), np.int8)
     draws = (draw_noise(tables, rate, BASE.rows, np.random.default_rng(seed)) for rate in RATES)
-    passes = (time_program(scheduler.program.image(image, noise.thresholds), hardware) for noise in draws)
+    passes = (time_program(scheduler.program(image, noise.thresholds), hardware) for noise in draws)
     return [sum(layer.cycles for layer in layers) for layers in passes]
 
 

@@ -14,6 +14,7 @@ from hasi.api.deployment.profiles import deploy
 from hasi.api.models import load_model
 from hasi.data.dataset import ImageSet, load_images
 from hasi.model.floating import FloatExecutor
+from hasi.passes import run_one
 from scheduler.hardware import Hardware
 from scheduler.software import SoftwareBackend
 
@@ -28,7 +29,7 @@ def predictions(name: str, images: ImageSet) -> np.ndarray:
     for sample in images:
         pixels = model.preprocessing.fit(sample.read())
         batch = torch.from_numpy(model.preprocessing.normalise(pixels[None]))
-        found.append((int(floating(batch).argmax()), integer.logits(pixels).argmax()))
+        found.append((int(floating(batch).argmax()), run_one(integer, pixels).prediction))
     return np.array(found).T
 
 

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from hasi.attacks.folder import png
-from hasi.attacks.network import Network
 from hasi.data.dataset import ImageSet
 from hasi.files import write_folder
+from hasi.model.trainable import TorchModel
+from hasi.passes import run_one
 from scheduler.software import SoftwareBackend
 
 BATCH = 8
@@ -24,20 +25,14 @@ ATTACKS = {
 }
 
 
-class _Module(torch.nn.Module):
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.forward = network
-
-
-def make_examples(network: Network, deployed: SoftwareBackend, images: ImageSet, work: Path) -> list[Path]:
+def make_examples(network: TorchModel, deployed: SoftwareBackend, images: ImageSet, work: Path) -> list[Path]:
     """Each example is labelled with the int8 model's class for its source, so a failed one is left out."""
-    model = foolbox.PyTorchModel(_Module(network).eval(), bounds=(0, 1), device="cpu")
+    model = foolbox.PyTorchModel(network.eval(), bounds=(0, 1), device="cpu")
     sources = images.pixels(deployed.deployment.preprocessing)
-    logits = np.array([deployed.logits(pixels) for pixels in sources])
+    logits = np.array([run_one(deployed, pixels).logits for pixels in sources])
     predictions = logits.argmax(1)
     logits[range(len(sources)), predictions] = logits[range(len(sources)), images.labels] = -np.inf
-    parts = (sources / np.float32(255), predictions, logits.argmax(1))
+    parts = (np.moveaxis(sources, 3, 1) / np.float32(255), predictions, logits.argmax(1))
     batches = list(zip(*(torch.tensor(part).split(BATCH) for part in parts), strict=True))
     folders = [work / f"{name} {len(sources)}".replace(" ", "_") for name in ATTACKS]
     for folder, (attack, bound, targeted) in zip(folders, ATTACKS.values(), strict=True):
@@ -50,7 +45,7 @@ def make_examples(network: Network, deployed: SoftwareBackend, images: ImageSet,
             _, found, success = attack(model, batch, aim, epsilons=bound)
             # Where CW and EAD fail, they return a black image.
             kept = (success & found.flatten(1).any(1)).view(-1, 1, 1, 1)
-            examples += (found.where(kept, batch) * 255).round().byte()
+            examples += (found.where(kept, batch) * 255).round().byte().permute(0, 2, 3, 1)
         files = {f"{index}.png": png(example.numpy()) for index, example in enumerate(examples)}
         labels = "file,label\n" + "".join(map("{},{}\n".format, files, predictions))
         write_folder(folder, files | {"labels.csv": labels})

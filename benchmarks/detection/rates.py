@@ -19,8 +19,8 @@ from hasi.api.deployment.profiles import deploy
 from hasi.api.evaluate import Evaluation, evaluate
 from hasi.api.models import Model, load_model
 from hasi.api.report import write_evaluation_report
-from hasi.attacks.network import Network
 from hasi.attacks.settings import PRECISIONS, Attack
+from hasi.attacks.surrogate import surrogate
 from hasi.data.dataset import ImageSet, load_images
 from hasi.detect.profile import save_profile
 from hasi.files import to_json, write_whole
@@ -74,7 +74,7 @@ def examples(
 
         chosen = np.random.default_rng(SEED).permutation(len(images))[:count]
         gradients, sources = (
-            Network(model.graph, model.preprocessing, "cpu", arguments.precision),
+            surrogate(model.graph, model.preprocessing, "cpu", arguments.precision),
             images.select(chosen),
         )
         deployed = SoftwareBackend(deploy(model, Hardware(), profile)[0])

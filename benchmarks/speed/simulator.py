@@ -169,10 +169,11 @@ def passes_of(name: str, repeats: int) -> dict:
     import numpy as np
     import torch
 
+    from hasi.api.deployment.inference import prepare
     from hasi.api.models import load_model
-    from hasi.api.simulate import prepare
     from hasi.model.floating import FloatExecutor
     from hasi.model.int8.host import quantise_input
+    from hasi.passes import run_one
     from scheduler.hardware import Hardware
     from scheduler.runtime.noise import draw_noise
     from scheduler.runtime.online import Scheduler
@@ -190,12 +191,12 @@ def passes_of(name: str, repeats: int) -> dict:
 
     def host(on_chip: bool) -> None:
         thresholds = draw_noise(deployment.tables, RATE, hardware.rows, rng).thresholds
-        scheduler.program.image(image, thresholds, on_chip=on_chip)
+        scheduler.program(image, thresholds, on_chip=on_chip)
 
     # PyTorch runs on its own, as it would for a user: after a pass it would find the caches cold.
     times = timed({"torch": lambda: executor(batch)}, repeats)
     times |= timed(
-        {"dense": lambda: backend.logits(pixels), "noisy": lambda: backend.logits(pixels, RATE)}, repeats
+        {"dense": lambda: run_one(backend, pixels), "noisy": lambda: run_one(backend, pixels, RATE)}, repeats
     )
     mib = peak_mib()
     times |= timed({"on chip": lambda: host(True)}, repeats) | timed({"masks": lambda: host(False)}, repeats)
@@ -222,7 +223,10 @@ def vgg16_files() -> dict:
     from hasi.model.weights import fetch_weights
     from hasi.model.zoo import NETWORKS
 
-    return {"weights": str(fetch_weights(NETWORKS["vgg16"].repository)), "photo": str(SAMPLE_PHOTO)}
+    return {
+        "weights": str(fetch_weights(NETWORKS["vgg16"].repository, NETWORKS["vgg16"].revision)),
+        "photo": str(SAMPLE_PHOTO),
+    }
 
 
 def against_a_bare_script(options: argparse.Namespace) -> list[bool]:

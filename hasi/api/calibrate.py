@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hasi.api.deployment.diagnosis import float_logits, likely_cause
+from hasi.api.deployment.diagnosis import CLEAR_GAIN, better_preprocessing, float_logits, likely_cause
 from hasi.api.deployment.profiles import deploy_uncalibrated
 from hasi.api.models import Model
 from hasi.data.dataset import ImageSet
@@ -63,7 +63,12 @@ def calibrate(
     if shortfall := limits.about_accuracy(accuracy, classes) or limits.about_classes(
         seen, classes, len(images)
     ):
-        raise _refusal(shortfall, likely_cause(model, images, predictions, progress))
+        raise _refusal(shortfall, likely_cause(model, images, predictions))
+    doubtful = limits.min_accuracy is None and accuracy is not None and accuracy <= 1 - CLEAR_GAIN
+    if doubtful and (advice := better_preprocessing(model, images)):
+        raise _refusal(
+            f"the model gets only {accuracy:.0%} right, and no --min-accuracy accepts that", advice
+        )
     if not noisy_layers(deployment.tables):
         raise InputError(f"{model.graph.name} has no layer between its first and last to take the noise")
 

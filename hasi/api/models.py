@@ -1,5 +1,6 @@
 """The MODEL argument: a zoo name, an ONNX file or a torch module, with its preprocessing and class names."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from hasi.data.classes import Classes
 from hasi.data.labels import read_class_names
 from hasi.data.preprocess import NO_FLAGS, Preprocessing, PreprocessingFlags
 from hasi.errors import InputError
+from hasi.files import explaining
 from hasi.model import zoo
 from hasi.model.graph import Graph
 from hasi.model.scores import Scores, scores_of
@@ -43,6 +45,15 @@ class Model:
     flags: PreprocessingFlags = NO_FLAGS  # what the user set, as opposed to the defaults
     in_zoo: bool = False
     label_offset: int = 0  # the model's class for the data's label 0
+    file: Path | None = None  # if it was read from ONNX
+
+    @cached_property
+    def sha256(self) -> str:
+        """What `sha256sum` says of its ONNX file, or else `Graph.sha256`."""
+        if not self.file:
+            return self.graph.sha256
+        with explaining(f"cannot read {self.file}"), self.file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
 
     @cached_property
     def scores(self) -> Scores | None:
@@ -99,7 +110,8 @@ def load_model(
     if (outputs := prod(graph.shapes[graph.output])) > MAX_OUTPUTS:
         raise InputError(f"{graph.name} has {outputs:,} outputs, past the limit of {MAX_OUTPUTS:,}")
     defaults = zoo.PREPROCESSING if in_zoo else Preprocessing(graph.input_shape)
-    model = Model(graph, flags.apply(defaults), (), flags, in_zoo, label_offset)
+    file = Path(source).absolute() if isinstance(source, str | Path) and not in_zoo else None
+    model = Model(graph, flags.apply(defaults), (), flags, in_zoo, label_offset, file)
     if labels or label_offset:
         model.check_classifier()
     classes = max(2, outputs) if model.scores else 0

@@ -28,7 +28,10 @@ def example_sets(path: Path, classes: Classes, benign: ImageSet) -> list[Path]:
     entries = subfolders(path)
     recorded = [folder for folder in entries if (folder / RECORD).exists()]
     folders = [folder for folder in entries if folder in recorded or holds_images(folder)]
-    parts = sorted([*(recorded or folders), *path.glob("[!.]*.[nN][pP][zZ]")])
+    arrays = [
+        file for file in path.glob("[!.]*.[nN][pP][zZ]") if file.resolve() != Path(benign.name).resolve()
+    ]
+    parts = sorted([*(recorded or folders), *arrays])
     own_labels = recorded or all(map(has_label_table, folders))
     if not parts or (not own_labels and _are_classes(path, entries, classes, benign)):
         return [path]

@@ -68,6 +68,15 @@ class Graph:
         text = json.dumps([self.input_shape, nodes], sort_keys=True, default=_as_json)
         return hashlib.sha256(text.encode()).hexdigest()
 
+    @property
+    def sha256(self) -> str:
+        """The SHA-256 of its architecture and its weights."""
+        digest = hashlib.sha256(self.architecture.encode())
+        for value in (value for node in self.nodes for value in vars(node.op).values()):
+            if isinstance(value, np.ndarray):
+                digest.update(np.ascontiguousarray(value).data)
+        return digest.hexdigest()
+
     def readers(self, tensor: str) -> list[Node]:
         return list(self._readers.get(tensor, ()))
 

@@ -20,8 +20,11 @@ NEUTRAL = {
     r"dilat.*|rate|atrous.*": 1,
     r".*pad.*|p": 0,
 }
-# Columns that only describe a layer. Any other that holds something might change it, so it is refused.
-REMARKS = r"|id|no|index|.*(notes?|comments?|remarks?|description|source|macs?|ops|params|parameters|cycles)"
+# Columns that only describe a layer, such as SCALE-Sim's e2 for output pixels. Any other that holds something
+# might change it, so it is refused.
+REMARKS = (
+    r"|id|no|index|e2|.*(notes?|comments?|remarks?|description|source|macs?|ops|params|parameters|cycles)"
+)
 OUTPUT_SIZES = {r"(ofmap|output|out)(height|h)|eh|oh": 1, r"(ofmap|output|out)(width|w)|ew|ow": 2}  # by axis
 SYNONYMS = {
     "layername": "layer",

@@ -67,9 +67,14 @@ class HostBackend(ABC):
 class ProgramRun:
     """What became of one Program."""
 
-    activations: Bytes  # the Program's activations section afterwards
+    program: Program
+    activations: Bytes  # its activations section afterwards
     cycles: int
     layers: tuple[LayerRun, ...] = ()  # from the simulator
+
+    @property
+    def output(self) -> NDArray:
+        return self.program.read(self.activations)
 
 
 class ProgramBackend(HostBackend):
@@ -105,13 +110,12 @@ class ProgramBackend(HostBackend):
         schedule_s = perf_counter() - started
 
         held, activations = {INPUT: image}, whole.activations
-        programs, runs = list[Program](), list[ProgramRun]()
+        runs: list[ProgramRun] = []
         for segment in split(whole, self.plan):
-            self._run_host_layers(programs, whole, activations, held, thresholds)
-            programs.append(replace(segment, activations=activations))
-            runs.append(self.run_program(programs[-1]))
+            self._run_host_layers(runs, whole, activations, held, thresholds)
+            runs.append(self.run_program(replace(segment, activations=activations)))
             activations = runs[-1].activations
-        self._run_host_layers(programs, whole, activations, held, thresholds)
+        self._run_host_layers(runs, whole, activations, held, thresholds)
 
         result = Pass(request)
         if self.computes_values:
@@ -127,11 +131,11 @@ class ProgramBackend(HostBackend):
             schedule_s=schedule_s,
             simulate_s=perf_counter() - started,
         )
-        return timed, programs
+        return timed, [run.program for run in runs]
 
     def _run_host_layers(
         self,
-        done: list[Program],
+        done: list[ProgramRun],
         whole: Program,
         activations: Bytes,
         held: dict[str, NDArray],
@@ -141,7 +145,7 @@ class ProgramBackend(HostBackend):
 
         Results go into `held`, and into `activations` if they are read there.
         """
-        after = sum(len(program.layers) for program in done)
+        after = sum(len(run.program.layers) for run in done)
         for layer in (step.layer for step in self.plan.host if step.after == after and self.computes_values):
             inputs = [held[name] if name in held else whole.read(activations, name) for name in layer.inputs]
             held[layer.name] = execute_layer(layer, inputs, thresholds.get(layer.name))

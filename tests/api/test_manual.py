@@ -47,7 +47,7 @@ def test_each_command_is_listed_with_its_result():
     assert {command.strip("` ") for command, *_ in COMMANDS} - {""} == commands
     for _, name, result, attributes in COMMANDS:
         function = resolve_name(name)
-        kind = function.__globals__[result]
+        kind = inspect.unwrap(function).__globals__[result]
         assert result in str(inspect.signature(function).return_annotation)
         assert set(re.findall(r"`(\w+)`", attributes)) <= {
             *dir(kind),

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from hasi.attacks import int8
-from hasi.attacks.network import Network
+from hasi.attacks.surrogate import channels_first, surrogate
 from hasi.data.preprocess import Preprocessing
 from hasi.model import ops
 from hasi.model.floating import FloatExecutor
@@ -48,6 +48,8 @@ def test_a_network_leaves_layers_with_no_int8_form_in_floating_point():
     assert [name for name, op in layers.items() if int8.layer(op)] == ["first", "unsigned"]
     shape, images, results = (3, 12, 12), (torch.tensor(pictures(2)) / 255).requires_grad_(), []
     for precision in ("float32", "int8"):
-        logits = Network(chain(shape, **layers), Preprocessing(shape), precision=precision)(images)
+        logits = surrogate(chain(shape, **layers), Preprocessing(shape), precision=precision)(
+            channels_first(images)
+        )
         results.append((logits.detach(), *torch.autograd.grad(logits[0, 55] + 1e-3 * logits[1, 755], images)))
     assert max(map(worst_error, *results)) < 0.15

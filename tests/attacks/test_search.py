@@ -4,9 +4,9 @@ import torch
 
 from hasi.attacks.aware import Aware
 from hasi.attacks.minimal import Minimal
-from hasi.attacks.network import Network
 from hasi.attacks.norms import ChangedPixels, ElasticNet, LargestChange
 from hasi.attacks.search import search
+from hasi.attacks.surrogate import channels_first, surrogate
 from hasi.data.preprocess import Preprocessing
 from hasi.model import ops
 from hasi.model.floating import FloatExecutor
@@ -19,12 +19,14 @@ GREY = np.full((1, 12, 12, 3), 128, np.uint8)
 LINEAR = ops.Linear(
     np.stack([0 * WEIGHT.ravel(), WEIGHT.ravel()]), np.float32([GAP + WEIGHT.sum() * 128 / 255, 0])
 )
-NETWORK = Network(chain(SHAPE, flatten=ops.Flatten(), fc=LINEAR), Preprocessing(SHAPE))
+NETWORK = surrogate(chain(SHAPE, flatten=ops.Flatten(), fc=LINEAR), Preprocessing(SHAPE))
 
 
 def attacked(strategy, k=K, deployed_gap=0.0):
     def deployed(pixels):
-        return NETWORK(torch.tensor(pixels)[None] / 255)[0].numpy() + np.array([deployed_gap, 0])
+        return NETWORK(channels_first(torch.tensor(pixels)[None] / 255))[0].numpy() + np.array(
+            [deployed_gap, 0]
+        )
 
     return search(NETWORK, deployed, strategy, GREY, [1], k, 100)[0]
 
@@ -61,14 +63,14 @@ def test_an_unreachable_confidence_gives_the_nearest_example():
 
 
 def test_a_larger_beta_draws_the_logits_to_the_guide():
-    guide = NETWORK(torch.tensor(GREY) / 255) + torch.tensor([0, GAP + 12])
+    guide = NETWORK(channels_first(torch.tensor(GREY) / 255)) + torch.tensor([0, GAP + 12])
     weak, strong = (attacked(Aware(guide, beta)).float_margin for beta in (1e-4, 1))
     assert (weak, strong) == pytest.approx((K, 12), abs=1.5)
 
 
 def test_an_example_that_looked_safe_is_still_checked():
     def deployed(pixels):
-        logits = NETWORK(torch.tensor(pixels)[None] / 255)[0].numpy()
+        logits = NETWORK(channels_first(torch.tensor(pixels)[None] / 255))[0].numpy()
         asked.append(pixels)
         return logits if len(asked) == 1 else -logits
 
@@ -83,5 +85,5 @@ def test_the_network_applies_the_models_preprocessing(precision, tolerance):
     graph, pixels = small_resnet(), pictures(3)
     preprocessing = Preprocessing(SHAPE, 200, (0.1, 0.5, 0.9), (0.5, 1, 2), bgr=True)
     expected = FloatExecutor(graph)(torch.from_numpy(preprocessing.normalise(pixels)))
-    found = Network(graph, preprocessing, precision=precision)(torch.tensor(pixels) / 255)
+    found = surrogate(graph, preprocessing, precision=precision)(channels_first(torch.tensor(pixels) / 255))
     assert torch.allclose(found, expected, atol=tolerance)

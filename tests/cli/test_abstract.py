@@ -42,7 +42,7 @@ def test_it_names_the_flags_that_the_new_model_needs(hasi, tmp_path, monkeypatch
     monkeypatch.setenv("COLUMNS", "200")
     command = "abstract", *toy_signs.write(tmp_path, "none"), "--min-accuracy", 0.01, "-o", "small.onnx"
     outcome = hasi(*command, "--convolutions", "keep", "--mean=-0.01,0,0", "--bgr", "--crop", 32)
-    assert "small.onnx, which needs --mean=-0.01,0.0,0.0 --bgr --crop=32" in outcome.out
+    assert "small.onnx, which needs --mean -0.01,0,0 --bgr --crop 32" in outcome.out
     assert "needs" not in hasi(*command, "--convolutions", "keep").out
 
 

@@ -14,15 +14,17 @@ from hasi.api.deployment.profiles import deploy
 from hasi.api.evaluate import evaluate
 from hasi.api.models import load_model
 from hasi.attacks.folder import png
-from hasi.attacks.network import Network
 from hasi.attacks.settings import ATTACKS, Attack
+from hasi.attacks.surrogate import channels_first, surrogate
 from hasi.data.dataset import load_images
 from hasi.detect.profile import METHODS, load_profile, save_profile
+from hasi.model.floating import FloatExecutor
 from hasi.model.onnx_export import to_onnx
+from hasi.passes import run_one
 from scheduler.hardware import Hardware
 from scheduler.runtime.noise import draw_noise
 from scheduler.software import SoftwareBackend
-from tests.float_graphs import pictures, small_resnet
+from tests.float_graphs import classifier, pictures
 
 ATTACK = shlex.split(
     "attack net.onnx --profile net.json --images benign.npz --iterations 30 --count 4 --seed 0"
@@ -33,8 +35,9 @@ EVALUATE = shlex.split("evaluate net.onnx --profile net.json --benign benign.npz
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("attack")
-    onnx.save(to_onnx(small_resnet()), folder / "net.onnx")
-    np.savez(folder / "benign.npz", images=pictures(40), labels=np.arange(40) % 2)
+    onnx.save(to_onnx(classifier()), folder / "net.onnx")
+    labels = FloatExecutor(classifier())(torch.tensor(pictures(40)).permute(0, 3, 1, 2) / 255).argmax(1)
+    np.savez(folder / "benign.npz", images=pictures(40), labels=labels)
     model, images = load_model(folder / "net.onnx"), load_images(folder / "benign.npz")
     save_profile(calibrate(model, images, 0.1, seed=0), folder / "net.json")
     for name, k in (("weak", 0), ("strong", 0.5)):
@@ -69,16 +72,17 @@ def test_the_saved_pictures_fool_the_int8_model(hasi, name):
         )
 
 
-def test_eot_thins_the_float_model_as_the_accelerator_thins_the_int8_one():
+def test_eot_sparsifies_the_float_model_as_the_accelerator_does_the_int8_one():
     model, pixels = load_model("net.onnx"), pictures(1)
     deployment, _ = deploy(model, Hardware(), Path("net.json"))
     noise = draw_noise(deployment.tables, 0.7, deployment.hardware.rows, np.random.default_rng(5))
     noisy, network = (
-        SoftwareBackend(deployment, 5).logits(pixels[0], 0.7),
-        Network(model.graph, model.preprocessing),
+        run_one(SoftwareBackend(deployment, 5), pixels[0], 0.7).logits,
+        surrogate(model.graph, model.preprocessing),
     )
     thin, dense = (
-        net(torch.tensor(pixels) / 255)[0].numpy() for net in (network.thinned(noise.thresholds), network)
+        net(channels_first(torch.tensor(pixels) / 255))[0].numpy()
+        for net in (network.sparsified(noise.thresholds), network)
     )
     assert abs(thin - noisy).max() < abs(dense - noisy).max() / 4
 
@@ -205,7 +209,8 @@ def test_evaluate_agrees_with_detect_and_simulate(hasi):
     mean = methods["hasi+"]["detected"]["calibrated"]
     files = [path.name for path in Path().glob("*/*.png")]  # each is named after its source
     assert mean["n"] == len(files) > len(set(files)) == mean["sources"]
-    assert [rate["n"] for rate in methods["hasi"]["false_positives_by_class"].values()] == [20, 20]
+    counts = np.unique(load_images("benign.npz").labels, return_counts=True)[1]
+    assert [rate["n"] for rate in methods["hasi"]["false_positives_by_class"].values()] == counts.tolist()
     assert [k for k, _ in result["against_k"]["cw-l2 next"]["margin"]] == [0, 0.5]
     counts = {noise: (sum(h["benign"]), sum(h["adversarial"])) for noise, h in result["histograms"].items()}
     assert counts == dict.fromkeys(["rate 0.1", "rate 0.9", "adaptive"], (40, len(files)))
@@ -294,7 +299,7 @@ def test_eot_scores_lower_than_an_attack_that_ignores_the_detector(hasi):
 
 def test_another_tools_images_count_unless_they_keep_their_label(hasi):
     found = hasi("detect", "net.onnx", "benign.npz", "--profile", "net.json", "--json", "-").json["images"]
-    labels = np.array([one["prediction"] for one in found]) + (np.arange(40) < 7)
+    labels = (np.array([one["prediction"] for one in found]) + (np.arange(40) < 7)) % 10
     np.savez("other.npz", images=pictures(40), labels=labels)
     (row,) = hasi(*EVALUATE, "--adversarial", "other.npz", "--method", "margin", "--json", "-").json[
         "attacks"
@@ -305,7 +310,7 @@ def test_another_tools_images_count_unless_they_keep_their_label(hasi):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "version 2"),
+        ('"version": 2', '"version": 3', "version 3"),
         ('"file": "', '"file": "../', "not a file in its folder"),
         ('"target": "next"', '"aim": "next"', "not a usable record"),
         (".png", ".jpg", "there is no image"),

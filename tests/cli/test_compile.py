@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 from hasi.model.onnx_export import to_onnx
+from hasi.passes import Request
 from scheduler.bundle import load_bundle
 from sim.backend import SimBackend
 from tests.blocks import BLOCKS
@@ -45,10 +46,8 @@ def test_a_model_and_its_bundle_give_one_result_on_every_backend(hasi, other):
 def test_a_pruned_models_bundle_gets_noise_at_a_rate_below_its_sparsity(hasi):
     onnx.save(to_onnx(pruned(small_resnet(), 0.8)), "net.onnx")
     calibrate_and_compile(hasi)
-    bundle, passes = load_bundle("out"), []
-    backend = SimBackend(bundle.deployment, 0, plan=bundle.plan, record=passes.append)
-    for rate in (None, 0.4):
-        backend.logits(pictures(1)[0], rate)
+    bundle = load_bundle("out")
+    passes = SimBackend(bundle.deployment, 0, plan=bundle.plan).run([Request(), Request(noise=0.4)])
     dense, noisy = ({layer.name: layer.active_macs for layer in one.layers}["inner"] for one in passes)
     assert noisy / dense == pytest.approx(0.6, abs=0.04)
 

@@ -9,7 +9,7 @@ from hasi.api.models import load_model
 from hasi.data.images import SAMPLE_PHOTO, read_image
 from hasi.model.floating import FloatExecutor
 from hasi.model.onnx_export import save_onnx
-from tests.float_graphs import pictures, small_resnet
+from tests.float_graphs import classifier, pictures
 
 CALIBRATE = ("calibrate", "net.onnx", "--images", "benign.npz", "-o", "net.json", "--seed", 0)
 
@@ -37,7 +37,7 @@ def test_an_attacked_photo_is_a_finding_and_the_original_is_not(hasi, tmp_path):
 
 @pytest.mark.parametrize("method", ["hasi+", "hasi+lite", "hasi"])
 def test_an_own_model_is_calibrated_and_both_backends_agree(hasi, own_model, method):
-    assert hasi(*CALIBRATE, "--method", method, "--mean", 0.5, "--fpr", 0.2).code == 0
+    assert hasi(*CALIBRATE, "--method", method, "--mean", 0.01, "--fpr", 0.2).code == 0
     detect = ("detect", "net.onnx", "benign.npz", "--profile", "net.json", "--hardware", "tiny", "--seed", 3)
     detect += ("--method", method)
     software, sim = (
@@ -45,7 +45,7 @@ def test_an_own_model_is_calibrated_and_both_backends_agree(hasi, own_model, met
     )
     assert software == sim
     assert 1 <= sum(image["verdict"] == "adversarial" for image in software) <= 16
-    assert hasi(*detect, "--json", "-", "--mean", 0.5).json["images"] == software
+    assert hasi(*detect, "--json", "-", "--mean", 0.01).json["images"] == software
 
 
 @pytest.mark.parametrize(
@@ -81,19 +81,20 @@ def test_an_unreadable_image_leaves_the_others_their_verdicts(hasi, own_model):
 
 @pytest.mark.parametrize("spoilt", [False, True])
 def test_calibration_says_how_often_int8_keeps_the_float_label(hasi, own_model, spoilt):
-    graph = small_resnet()
+    graph = classifier()
     if spoilt:  # one huge channel that nothing reads takes all of its tensor's range
         layers = {node.name: node.op for node in graph.nodes}
         layers["inner"].bias[0], layers["outer"].weight[:, 0] = 1e4, 0
         save_onnx(graph, "net.onnx")
-    outcome = hasi(*CALIBRATE, "--method", "margin", "--mean", 0.5, "--json", "-")
-    verdicts = hasi(
-        "detect", "net.onnx", "benign.npz", "--profile", "net.json", "--method", "margin", "--json", "-"
-    )
-    floats = FloatExecutor(graph)(torch.from_numpy(pictures(40) / np.float32(255) - 0.5).permute(0, 3, 1, 2))
+    options = ("--method", "margin", "--json", "-")
+    assert hasi(*CALIBRATE, *options).code == 3 * spoilt
+    options += ("--min-agreement", 0)
+    outcome = hasi(*CALIBRATE, *options)
+    verdicts = hasi("detect", "net.onnx", "benign.npz", "--profile", "net.json", *options)
+    floats = FloatExecutor(graph)(torch.from_numpy(pictures(40) / np.float32(255)).permute(0, 3, 1, 2))
     same = np.equal([image["prediction"] for image in verdicts.json["images"]], floats.argmax(1).tolist())
     assert outcome.json["int8_agreement"] == same.mean()
-    assert (outcome.code, same.mean() < 0.9, "warning: int8" in outcome.err) == (0, spoilt, spoilt)
+    assert (same.mean() < 0.9) == spoilt
 
 
 @pytest.mark.parametrize(("fpr", "cause"), [(0.01, "at least 99 different images, not 40"), (5, "below 1")])

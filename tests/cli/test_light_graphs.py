@@ -7,7 +7,7 @@ import torch
 from hasi.model.floating import FloatExecutor
 from hasi.model.from_onnx.importer import load_onnx
 from hasi.model.graph import INPUT
-from hasi.model.int8.host import quantise_input, to_logits
+from hasi.model.int8.host import dequantise_output, quantise_input
 from hasi.model.integer import execute
 from hasi.model.quantise.lowering import quantise
 from hasi.model.quantise.ranges import measure_ranges
@@ -35,5 +35,5 @@ def test_int8_logits_track_float_with_random_weights(name, tmp_path):
     expected = (
         FloatExecutor(graph).run({INPUT: torch.from_numpy(image)[None]}, [tensor])[tensor].numpy().ravel()
     )
-    logits = to_logits(model, execute(model, quantise_input(model, image)))
+    logits = dequantise_output(model, execute(model, quantise_input(model, image)))
     assert np.linalg.norm(logits - expected) < 0.03 * np.linalg.norm(expected - expected.mean())

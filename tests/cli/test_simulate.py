@@ -74,7 +74,7 @@ def test_a_fixed_rate_is_realised_and_its_seed_repeats_it(hasi):
         ("resnet18 --sparsity nan", "not nan"),
         ("resnet18 --sparsity half", "not 'half'"),
         ("resnet18 --hardware bad.toml", "rows must be"),
-        ("resnet18 --profile vgg16.json", "made for other weights"),
+        ("resnet18 --profile vgg16.json", "made for another model"),
         ("resnet18 --weights cut.png", "cut.png as a safetensors file"),
         ("resnet18 --mean 0.5", "--mean conflicts"),
         ("resnet18 --sparsity dense --method hasty", "unknown method 'hasty'"),
@@ -92,7 +92,7 @@ def test_bad_input_gets_exit_2_and_its_cause(hasi, tmp_path, monkeypatch, argume
 
 
 def test_local_weights_get_the_built_in_profile_only_if_they_are_the_same(hasi, tmp_path):
-    original = fetch_weights(NETWORKS["resnet18"].repository)
+    original = fetch_weights(NETWORKS["resnet18"].repository, NETWORKS["resnet18"].revision)
     assert report(hasi, "--weights", original, "--seed", 0)["verdict"] == "benign"
     tensors = load_file(original)
     tensors["layer3.0.conv1.weight"][0] *= -1

@@ -69,7 +69,7 @@ def test_pixels_in_memory_make_a_set():
         (pictures(2), [1], "one class index"),
         (pictures(2), [1, 0.5], "one class index"),
         (pictures(2), [1, -1], "one class index"),
-        (pictures(2), ["cat", "dog"], "one class index"),
+        (pictures(2), [[1, 1], [0, 1]], "not all one-hot"),
     ],
 )
 def test_other_arrays_are_refused(pixels, labels, cause):

@@ -31,7 +31,7 @@ def test_every_way_of_saving_a_table_reads_alike(tmp_path, text):
     [
         ("a.png,3\n", "header row"),
         ("id,file,kind\n0,a.png,3\n", "header row"),
-        ("file,label\na.png,cat\n", "line 2: 'cat' is not a class index"),
+        ("file,label\na.png,cat\nb.png,1\n", "line 2: 'cat' is not a class index"),
         ("file,label\na.png,1.000\n", "'1.000' is not a class index"),
         ("file,label\n,3\n", "line 2: the file name is missing"),
         ("file,label\na.png\n", "line 2"),

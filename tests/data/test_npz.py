@@ -24,7 +24,7 @@ def test_labels_may_be_a_column_of_floats(tmp_path):
         ({"x": pictures(2)}, "no array named 'images'"),
         ({"images": pictures(2) / 255}, "must be uint8"),
         ({"images": pictures(2).transpose(0, 3, 1, 2)}, "N x H x W x C"),
-        ({"images": pictures(2), "labels": np.eye(2)}, "one class index"),
+        ({"images": pictures(2), "labels": np.eye(2) / 2}, "not all one-hot"),
         ({"images": pictures(2), "labels": np.array([0, None])}, "one class index"),
         ({"images": pictures(2), "labels": [0, -1]}, "one class index"),
         ({"images": np.array([None])}, "must be uint8"),

@@ -5,6 +5,7 @@ from scipy.ndimage import median_filter
 from hasi.detect.filters import fewer_bits, median, non_local_means
 from hasi.detect.margin import MarginDetector
 from hasi.detect.squeeze import SqueezeDetector
+from tests.scripted import ScriptedBackend
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (14, 17, 3), np.uint8)
 
@@ -26,11 +27,11 @@ def test_non_local_means_removes_faint_noise_and_keeps_an_edge(colour):
     assert abs(non_local_means(noisy.astype(np.uint8)) - clean).mean() < abs(noisy - clean).mean() / 3
 
 
-class Scripted:
+class Scripted(ScriptedBackend):
     def __init__(self, *probabilities):
         self.probabilities = iter(probabilities)
 
-    def logits(self, pixels):
+    def logits(self, pixels, rate):
         first = next(self.probabilities)
         return np.log([first, 1 - first])
 

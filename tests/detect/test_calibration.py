@@ -5,9 +5,10 @@ from hasi.detect.calibration import BenignSet, allowed_false_positives
 from hasi.detect.fitting import fit_hasi, fit_methods, fit_plus
 from hasi.detect.profile import METHODS
 from hasi.errors import InputError
+from tests.scripted import ScriptedBackend
 
 
-class Fragile:
+class Fragile(ScriptedBackend):
     """Red is the margin and green the fragility, by which noise at some rate wears the margin down."""
 
     def __init__(self):
@@ -53,7 +54,7 @@ def test_a_method_is_the_same_whichever_others_are_fitted():
     assert alone["hasi"] == together["hasi"]
 
 
-class Halves:
+class Halves(ScriptedBackend):
     """Its two classes are a picture's brighter half: left or right for axis 1, top or bottom for axis 0."""
 
     def __init__(self, axis):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hasi.detect.plus import Audit, Expectation, NoisyPass, PlusDetector
+from tests.scripted import ScriptedBackend
 
 PIXELS = np.arange(100, dtype=np.uint8).reshape(10, 10, 1)
 DETECTOR = PlusDetector(
@@ -11,7 +12,7 @@ DETECTOR = PlusDetector(
 )
 
 
-class Scripted:
+class Scripted(ScriptedBackend):
     """Class 1 leads by the given amounts, pass after pass."""
 
     def __init__(self, *leads, seed=0):

@@ -21,8 +21,8 @@ def test_each_zoo_network_has_a_profile_that_survives_saving(name, tmp_path):
 @pytest.mark.parametrize(
     ("keys", "value", "cause"),
     [
-        (["format"], "other", "did not write it"),
-        (["version"], 2, "version 2"),
+        (["format"], "other", "not in the format"),
+        (["version"], 3, "version 3"),
         (["ranges", "fc"], float("nan"), "range of 'fc'"),
         (["ranges"], [], "not a usable profile"),
         (["preprocessing"], {}, "no 'shape' entry"),

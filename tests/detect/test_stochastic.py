@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from hasi.detect.stochastic import HasiDetector, NoiseSchedule, StoppingRule
+from tests.scripted import ScriptedBackend
 
 RULE = StoppingRule(first=(0.25, 1.75), later=(0.75, 1.25), final=1.0, max_passes=3)
 
@@ -21,7 +22,7 @@ def test_passes_stop_once_the_mean_leaves_its_pair_of_thresholds(distances, expe
     assert RULE.decide(distances) == expected
 
 
-class Scripted:
+class Scripted(ScriptedBackend):
     def __init__(self, *passes):
         self.passes, self.rates = iter(passes), []
 

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from hasi.detect.plus import Expectation, PlusDetector, Probe
-from hasi.errors import InputError
+from hasi.detect.plus import Expectation, NoisyPass, PlusDetector
 from hasi.evaluate.trials import Trials
+from tests.scripted import ScriptedBackend
 
-COIN = {"coin": PlusDetector(Probe(0.3, 0, False, False), Expectation(1, 0, 1), threshold=0, ceiling=9)}
+COIN = {"coin": PlusDetector(NoisyPass(0.3, 0, False, False), Expectation(1, 0, 1), threshold=0, ceiling=9)}
 IMAGES = np.arange(200, dtype=np.uint8).reshape(-1, 1, 1, 1)
 
 
-class Coin:
+class Coin(ScriptedBackend):
     """A noisy pass loses some of the lead every other time."""
 
     def __init__(self):
@@ -39,6 +39,6 @@ def test_the_cache_serves_only_the_same_setup(tmp_path):
     assert (Trials(backend, "one", 0, tmp_path).run(COIN, IMAGES[0]), backend.passes) == (first, 2)
     Trials(backend, "two", 0, tmp_path).run(COIN, IMAGES[0])
     assert backend.passes == 4
-    kept.write_text("{")
-    with pytest.raises(InputError, match="damaged"):
-        Trials(backend, "one", 0, tmp_path).run(COIN, IMAGES[0])
+    for damaged in ("{", kept.read_text().replace('"prediction": 0', '"prediction": 1')):
+        kept.write_text(damaged)
+        assert Trials(backend, "one", 0, tmp_path).run(COIN, IMAGES[0]) == first

@@ -5,16 +5,19 @@ from hasi.api.compile import compile_model
 from hasi.api.models import load_model
 from hasi.data.dataset import ImageSet, Sample
 from hasi.detect.profile import save_profile
+from hasi.detect.trust import Limits
 from tests.blocks import BLOCKS
 from tests.float_graphs import pictures, small_resnet
 from tests.networks import TINY
+
+ANY = Limits(min_agreement=0, min_classes=1)  # these networks have random weights
 
 
 def compiled(graph, folder):
     model = load_model(graph)
     images = ImageSet("benign", tuple(Sample(str(i), None, pixels) for i, pixels in enumerate(pictures(40))))
-    save_profile(calibrate(model, images, seed=0), folder / "profile.json")
-    compile_model(model, folder, hardware=TINY, profile=folder / "profile.json")
+    save_profile(calibrate(model, images, seed=0, limits=ANY), folder / "profile.json")
+    compile_model(model, folder, hardware=TINY, profile=folder / "profile.json", limits=ANY)
     return folder
 
 

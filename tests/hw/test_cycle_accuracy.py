@@ -61,7 +61,7 @@ def test_a_pass_that_starts_at_a_later_layer():
     net.add(first)
     net.linear(5)
     scheduler = scheduler_for(net.build(), TINY)
-    dense = simulate(scheduler.program.image(random_image(net.build(), 0)), TINY)
+    dense = simulate(scheduler.program(random_image(net.build(), 0)), TINY)
     late = scheduler.resume(dense.activations, second, {second: np.full(12, 70, np.uint8)})
     result = verify(verilator.build(TINY), late, TINY)
     assert result.mismatch is None
@@ -73,6 +73,6 @@ def test_a_dilation_too_large_for_the_input_buffer():
     net.conv(5, Window((3, 3), (2, 3), (12, 12), (11, 12, 13, 9)))
     model = net.build()
     scheduler = scheduler_for(model, TINY)
-    result = verify(verilator.build(TINY), scheduler.program.image(random_image(model, 0)), TINY)
+    result = verify(verilator.build(TINY), scheduler.program(random_image(model, 0)), TINY)
     assert TINY.input_buffer_bytes // 2 < 25 * 25 * 64
     assert (result.mismatch, result.outputs_equal) == (None, True)

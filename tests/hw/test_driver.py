@@ -55,10 +55,8 @@ class CachedTransport:
 
 
 def detect_with(bundle, make_backend):
-    passes = []
-    return bundle.profile.detector("hasi+").detect(make_backend(passes.append), PICTURE), [
-        p.cycles for p in passes
-    ]
+    detection = bundle.profile.detector("hasi+").detect(make_backend(), PICTURE)
+    return detection, [one.cycles for one in detection.passes]
 
 
 async def protected_inference(dut, folder):
@@ -67,8 +65,8 @@ async def protected_inference(dut, folder):
     await system.power_up()
     transport = CachedTransport(system)
 
-    def backend(record):
-        return DriverBackend(bundle.deployment, bundle.plan, transport, SEED, record=record)
+    def backend():
+        return DriverBackend(bundle.deployment, bundle.plan, transport, SEED)
 
     return await bridge(detect_with)(bundle, backend)
 
@@ -76,9 +74,7 @@ async def protected_inference(dut, folder):
 def test_protected_inference_on_the_exported_verilog(bundle_folder, tmp_path):
     export(TINY, tmp_path)
     bundle = load_bundle(bundle_folder)
-    detection, cycles = detect_with(
-        bundle, lambda record: SimBackend(bundle.deployment, SEED, plan=bundle.plan, record=record)
-    )
+    detection, cycles = detect_with(bundle, lambda: SimBackend(bundle.deployment, SEED, plan=bundle.plan))
     assert len(cycles) > 1
     assert icarus.run((tmp_path / "dyscnn.v").read_text(), "dyscnn", protected_inference, bundle_folder) == (
         detection,
@@ -140,7 +136,7 @@ def test_a_later_start_reuses_the_activations_in_dram(bundle, transport):
     driver, scheduler = Driver(bundle.plan, transport), Scheduler(bundle.plan, bundle.deployment.tables)
     thresholds = {"outer": np.full(12, 50, np.uint8)}
     late = scheduler.resume(driver.run(dense_program(bundle))[0], "outer", thresholds)
-    whole = simulate(scheduler.program.image(PICTURE.view(np.int8), thresholds), TINY)
+    whole = simulate(scheduler.program(PICTURE.view(np.int8), thresholds), TINY)
     activations, counters = driver.run(late)
     assert np.array_equal(late.read(activations), whole.output)
     assert counters.cycles < whole.cycles

@@ -7,7 +7,7 @@ from hasi.model import ops
 from hasi.model.floating import FloatExecutor
 from hasi.model.graph import INPUT, GraphBuilder
 from hasi.model.int8.arithmetic import Element
-from hasi.model.int8.host import quantise_input, to_logits
+from hasi.model.int8.host import dequantise_output, quantise_input
 from hasi.model.integer import execute, execute_layer
 from hasi.model.quantise.formats import choose_formats
 from hasi.model.quantise.lowering import quantise
@@ -78,7 +78,7 @@ GRAPHS = {
 def both_outputs(graph):
     model, image = quantised(graph)
     expected = FloatExecutor(graph)(torch.from_numpy(image)[None]).numpy().ravel()
-    return model, to_logits(model, execute(model, quantise_input(model, image))), expected
+    return model, dequantise_output(model, execute(model, quantise_input(model, image))), expected
 
 
 @pytest.mark.parametrize("name", GRAPHS | BLOCKS)
@@ -119,7 +119,7 @@ def test_a_rare_peak_does_not_erase_the_dip_of_a_silu():
     image = np.full(graph.input_shape, -1.6, np.float32)
     image[0, 0, :3] = 100, 100, 100
     model = quantise(graph, measure_ranges(graph, [image]))
-    outputs = to_logits(model, execute(model, quantise_input(model, image)))
+    outputs = dequantise_output(model, execute(model, quantise_input(model, image)))
     assert np.median(outputs) == pytest.approx(-1.6 / (1 + np.exp(1.6)), abs=0.02)
 
 

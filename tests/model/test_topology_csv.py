@@ -107,7 +107,7 @@ def test_a_bad_row_is_refused_by_line(read, row, cause):
         (HEADER, "holds no layers"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace(" Channels,", ""), "'Num Filter' out of place, or lacks a column"),
-        (f"{HEADER} Batch Size,\na,9,9,3,3,1,1,1,8,", "batchsize is '8'"),
+        (f"{HEADER} Batch Size,\na,9,9,3,3,1,1,1,8,", "Batch Size is '8'"),
         ("Layer,M,N,K\n" + "a,1,1,1\n" * (MAX_ROWS + 1), "at most 10,000 layers"),
     ],
     ids=range(6),
@@ -115,3 +115,32 @@ def test_a_bad_row_is_refused_by_line(read, row, cause):
 def test_a_bad_file_is_refused(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+TITLES = "Layer,IFMAP Height,IFMAP Width,Filter Height,Filter Width,Channels,Num Filter,Strides"
+
+
+@pytest.mark.parametrize(
+    ("titles", "cells"),
+    [
+        ("Group", "4"),
+        ("Pad", "1"),
+        ("Pad H", "same"),
+        ("Dilation rate", "2"),
+        ("Repeat", "3"),
+        ("Type", "dw"),
+        ("OFMAP Height", "8"),
+        ("Notes,", "first,7"),
+    ],
+)
+def test_a_column_that_could_change_the_layer_is_refused(tmp_path, titles, cells):
+    (tmp_path / "net.csv").write_text(f"{TITLES},{titles}\na,8,8,3,3,4,4,1,{cells}")
+    with pytest.raises(InputError, match=f"line 2.*'{cells.split(',')[-1]}'"):
+        read_topology(tmp_path / "net.csv")
+
+
+def test_columns_that_agree_with_the_layer_or_describe_it_are_accepted(tmp_path):
+    (tmp_path / "net.csv").write_text(
+        f"{TITLES},Group,Pad,OFMAP Height,MACs,Notes\na,8,8,3,3,4,4,1,1,0,6,5184,x"
+    )
+    assert read_topology(tmp_path / "net.csv").rows[0].sizes.macs == 5184

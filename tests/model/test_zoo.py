@@ -12,12 +12,12 @@ from hasi.model.weights import fetch_weights
 
 @pytest.fixture(scope="module")
 def resnet18_file():
-    return fetch_weights(zoo.NETWORKS["resnet18"].repository)
+    return fetch_weights(zoo.NETWORKS["resnet18"].repository, zoo.NETWORKS["resnet18"].revision)
 
 
 @pytest.fixture
 def offline(monkeypatch):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise ConnectionError("no route to host")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
@@ -29,7 +29,7 @@ def test_cached_weights_need_no_network(resnet18_file, offline):
 
 
 def test_a_failed_download_says_what_to_do(offline, monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments, **options: None)
     with pytest.raises(InputError, match=r"(?s)timm/vgg16.*no route to host.*--weights FILE"):
         zoo.load("vgg16")
 
@@ -61,3 +61,20 @@ def test_cached_weights_are_mapped_and_not_copied(resnet18_file):
     lines = Path("/proc/self/maps").read_text().splitlines()
     spans = [line.split()[0].split("-") for line in lines if line.endswith(str(resnet18_file.resolve()))]
     assert any(int(start, 16) <= weight.ctypes.data < int(end, 16) for start, end in spans)
+
+
+def test_a_download_names_its_revision_and_reports_progress_without_printing(
+    resnet18_file, monkeypatch, capfd
+):
+    def download(repository, name, revision, tqdm_class):
+        with tqdm_class(total=10) as bar:
+            bar.update(4)
+        asked.append(revision)
+        return resnet18_file
+
+    asked, reports = [], []
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments, **options: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    zoo.load("resnet18", progress=lambda stage, *counts: reports.append(counts))
+    assert (asked, reports) == ([resnet18_file.parent.name], [(4, 10)])
+    assert capfd.readouterr() == ("", "")

@@ -123,7 +123,7 @@ def test_a_pass_can_start_at_a_later_layer():
     net.linear(5)
     model, thresholds = net.build(), {second: np.full(12, 70, np.uint8)}
     scheduler, image = scheduler_for(model, TINY), random_image(model, 0)
-    dense = simulate(scheduler.program.image(image), TINY)
+    dense = simulate(scheduler.program(image), TINY)
     late = simulate(scheduler.resume(dense.activations, second, thresholds), TINY)
     assert [layer.name for layer in late.layers] == [layer.name for layer in dense.layers[1:]]
     assert np.array_equal(late.output, execute(model, image, thresholds))

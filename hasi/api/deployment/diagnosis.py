@@ -39,26 +39,16 @@ def float_logits(
         yield logits[0].numpy()
 
 
-def likely_cause(model: Model, images: ImageSet, predictions: NDArray[np.int64], progress: Progress) -> str:
+def likely_cause(model: Model, images: ImageSet, predictions: NDArray[np.int64]) -> str:
     """Explains low accuracy, or too few classes. `images` have the model's labels, if they have any."""
     labels = images.labels
     if labels is not None and (advice := model.classes.better_reading(labels, predictions)):
         return advice
-    sample = images.select(np.linspace(0, len(images) - 1, min(len(images), TRIAL_IMAGES)).astype(int))
-    given, merits, responds = model.preprocessing, {}, False
-    for each in _alternatives(given):
-        logits = np.array(list(float_logits(model, sample, each, progress)))
-        responds |= bool(np.ptp(logits, axis=0).max() > 1e-6 * abs(logits).max())
-        answers = logits.argmax(1)
-        merits[each] = main_classes(answers) if labels is None else float(np.mean(answers == sample.labels))
-    if not responds:
+    if advice := better_preprocessing(model, images):
+        return advice
+    logits = np.array(list(float_logits(model, _sample(images), model.preprocessing)))
+    if np.ptp(logits, axis=0).max() <= 1e-6 * abs(logits).max():
         return "its output is the same for every image, so its weights or its export are broken"
-    best = max(merits, key=merits.__getitem__)
-    if merits[best] >= (2 * merits[given] if labels is None else merits[given] + CLEAR_GAIN):
-        plain = zoo.PREPROCESSING if model.in_zoo else Preprocessing(given.shape)
-        flags = as_flags(best, plain)
-        effect = "more classes" if labels is None else f"{merits[best]:.0%} right"
-        return f"it expects other preprocessing; try {flags or 'the default'}, which gives {effect}"
     if (
         labels is not None
         and np.mean(labels == predictions) > 0.5
@@ -69,6 +59,27 @@ def likely_cause(model: Model, images: ImageSet, predictions: NDArray[np.int64],
         "check that the images are like those it was trained on and of many classes, "
         "and its preprocessing (--scale, --mean, --std, --bgr, --resize, --crop) and its --labels"
     )
+
+
+def better_preprocessing(model: Model, images: ImageSet) -> str | None:
+    """Returns advice if a usual preprocessing is clearly more accurate or, without labels, finds more
+    classes.
+    """
+    sample, given, merits = _sample(images), model.preprocessing, {}
+    labels = sample.labels
+    for each in _alternatives(given):
+        answers = np.array([logits.argmax() for logits in float_logits(model, sample, each)])
+        merits[each] = main_classes(answers) if labels is None else float(np.mean(answers == labels))
+    best = max(merits, key=merits.__getitem__)
+    if merits[best] < (2 * merits[given] if labels is None else merits[given] + CLEAR_GAIN):
+        return None
+    flags = as_flags(best, zoo.PREPROCESSING if model.in_zoo else Preprocessing(given.shape))
+    effect = "more classes" if labels is None else f"{merits[best]:.0%} right"
+    return f"it expects other preprocessing; try {flags or 'the default'}, which gives {effect}"
+
+
+def _sample(images: ImageSet) -> ImageSet:
+    return images.select(np.linspace(0, len(images) - 1, min(len(images), TRIAL_IMAGES)).astype(int))
 
 
 def _alternatives(given: Preprocessing) -> list[Preprocessing]:

@@ -5,7 +5,7 @@ import pytest
 from hw.build import synthesis, verilog
 from hw.rtl.element import ElementPair
 from hw.rtl.ram import Ram
-from scheduler.boards import Resources
+from scheduler.boards import BOARDS, Resources
 from scheduler.hardware import PRESETS
 
 LATCH = "module dyscnn(input g, d, output reg q);\nalways @* if (g) q = d;\nendmodule\n"
@@ -40,7 +40,7 @@ def test_a_latch_is_an_error(monkeypatch):
 
 
 def test_the_command_names_what_does_not_fit(monkeypatch, hasi):
-    budget = synthesis.budget_of(PRESETS["zcu104"])
+    budget = BOARDS["zcu104"].budget
     assert budget == Resources(184_320, 460_800, 1728, 312, 96)
     used = replace(budget, lut=budget.lut + 1)
     monkeypatch.setattr("hasi.api.synth.synth", lambda *_: synthesis.Synthesis({"grid": used}, used, budget))

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from hasi.data.preprocess import Preprocessing
 from hasi.model.graph import INPUT
 from hasi.model.int8.arithmetic import Element
+from hasi.model.int8.host import dequantise_output
 from hasi.model.integer import execute
 from hasi.model.ops import Window
 from hasi.model.quantise.lowering import quantise
 from hasi.model.quantise.ranges import measure_ranges
-from hasi.passes import Noise
+from hasi.passes import Noise, Request
 from hw.cosim import harness, verilator
 from hw.driver import DriverBackend
 from scheduler.compiler.planner import make_plan
@@ -40,17 +41,16 @@ def deployed(model, hardware):
 def check(model, backend):
     rng, image = np.random.default_rng(0), random_image(model, 0)
     thresholds = {each.name: rng.integers(1, 70, len(each.weight), np.uint8) for each in model.convolutions}
-    for noise in (None, Noise(thresholds, 0, 0)):
-        expected = execute(model, image, noise and thresholds)
-        np.testing.assert_array_equal(backend.execute(image, noise), expected, strict=True)
+    passes = backend.run([Request(image), Request(image, Noise(thresholds, 0, 0))])
+    for found, dropped in zip(passes, (None, thresholds), strict=True):
+        np.testing.assert_array_equal(found.outputs, dequantise_output(model, execute(model, image, dropped)))
+    return passes
 
 
 def passes_of(model, hardware, **options):
     """The plan, and a dense and a noisy pass, both checked."""
-    passes = []
-    backend = SimBackend(deployed(model, hardware), record=passes.append, **options)
-    check(model, backend)
-    return backend.plan, passes
+    backend = SimBackend(deployed(model, hardware), **options)
+    return backend.plan, check(model, backend)
 
 
 def block(name):
@@ -100,14 +100,11 @@ def host_first_and_last():
 
 @pytest.mark.parametrize("make", [host_first_and_last, lambda: block("every host op")])
 def test_the_driver_exchanges_tensors_with_the_host_and_adds_up_the_cycles(make):
-    model, counters = make(), []
+    model = make()
     plan, passes = passes_of(model, TINY)
     with harness.launch(verilator.build(TINY), TINY) as transport:
-        check(
-            model,
-            DriverBackend(deployed(model, TINY), plan, SeparateCache(transport), record=counters.append),
-        )
-    assert [each.cycles for each in counters] == [each.cycles for each in passes]
+        driven = check(model, DriverBackend(deployed(model, TINY), plan, SeparateCache(transport)))
+    assert [each.cycles for each in driven] == [each.cycles for each in passes]
 
 
 def test_layers_too_large_for_the_buffers_run_on_the_host():

@@ -64,10 +64,10 @@ def test_on_chip_thresholds_leave_the_weights_alone_and_host_masks_shrink_them()
         random_image(model, 0),
         {name: np.full(16, 96, np.uint8)},
     )
-    dense, on_chip = scheduler.program.image(image), scheduler.program.image(image, thresholds)
+    dense, on_chip = scheduler.program(image), scheduler.program(image, thresholds)
     assert on_chip.weights is dense.weights
     assert not np.array_equal(on_chip.control, dense.control)
-    packed = scheduler.program.image(image, thresholds, on_chip=False)
+    packed = scheduler.program(image, thresholds, on_chip=False)
     assert len(packed.weights) / len(dense.weights) == pytest.approx(1 / 4 + 1 / 8, abs=0.04)
 
 
@@ -76,6 +76,6 @@ def test_a_pass_leaves_nothing_behind_for_the_next():
     name = net.conv(16, SAME)
     model = net.build()
     scheduler, image = scheduler_for(model, TINY), random_image(model, 0)
-    before = scheduler.program.image(image).image()
-    scheduler.program.image(image, {name: np.arange(1, 17, dtype=np.uint8) * 7}, on_chip=False)
-    assert np.array_equal(scheduler.program.image(image).image(), before)
+    before = scheduler.program(image).image()
+    scheduler.program(image, {name: np.arange(1, 17, dtype=np.uint8) * 7}, on_chip=False)
+    assert np.array_equal(scheduler.program(image).image(), before)

@@ -3,12 +3,13 @@ import pytest
 from hasi.errors import InputError
 from sim.sweep.journal import JOURNAL, open_journal
 from sim.sweep.points import PointRecord
+from sim.timing.array import CAUSES
 
 INPUTS = {"model": "a"}
 
 
 def timing(cycles):
-    return PointRecord(cycles=cycles, stalls={"input": 1}, host_ops={"caf\xe9\n": "lrn"})
+    return PointRecord(cycles=cycles, stalls=dict.fromkeys(CAUSES[1:], 1), host_ops={"caf\xe9\n": "lrn"})
 
 
 @pytest.fixture
@@ -34,8 +35,8 @@ def test_a_torn_last_line_costs_at_most_its_own_point(path, lost, junk):
     ("old", "new", "cause"),
     [
         (b'"version": 1', b'"version": 2', "has version 2"),
-        (b"hasi-sweep", b"other", "not the journal"),
-        (b'{"format"', b"\xff", "not the journal"),
+        (b"hasi-sweep", b"other", "not a usable journal"),
+        (b'{"format"', b"\xff", "not a usable journal"),
     ],
 )
 def test_another_kind_of_file_is_refused_and_kept(path, old, new, cause):
@@ -44,3 +45,20 @@ def test_another_kind_of_file_is_refused_and_kept(path, old, new, cause):
     with pytest.raises(InputError, match=cause), open_journal(path.parent, INPUTS, None, 8):
         pass
     assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"cycles": 200', '"cycles": "200"'),
+        ('"cycles": 200', '"cycles": -1'),
+        ('"point": 0', '"point": [0]'),
+        ('"input": 1', '"inpux": 1'),
+        ('"lrn"', "null"),
+    ],
+)
+def test_a_point_with_a_damaged_value_runs_again(path, old, new):
+    start, last = path.read_text().rstrip().rsplit("\n", 1)
+    path.write_text(f"{start}\n{last.replace(old, new)}\n")
+    with open_journal(path.parent, INPUTS, None, 7) as journal:
+        assert journal.timings == {1: timing(100)}
