@@ -10,7 +10,7 @@ from sim import generator
 from sim.decode import Decoder, Layer
 from sim.records import hardware_record
 from sim.timing.core import LayerTiming, time_layer
-from sim.timing.weights import GROUP
+from sim.timing.descriptors import GROUP
 
 BATCH_BYTES = 1 << 19  # of weights that are scheduled at a time, and stay in the cache
 

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hasi.jit import jit
+from scheduler import latency
 from scheduler.hardware import Hardware
 
 Record: TypeAlias = Any  # a NumPy record; inside a kernel its fields are attributes
 
-# For those that allocate nothing. They run without reference counts, which cost more than a short copy.
+# Compiles a function that allocates nothing. It runs without reference counts, which cost more than a short
+# copy.
 kernel = partial(jit, _nrt=False, error_model="numpy")
 
 
@@ -46,9 +48,13 @@ HARDWARE = record_type(
     "step_beats",
     "generator_cycles",
     "entry_bytes",
-    "adder_levels",
+    "generator_latency",
+    "drain_latency",
 )
 
 
 def hardware_record(hardware: Hardware) -> Record:
-    return np.array([tuple(getattr(hardware, name) for name in HARDWARE.names or ())], HARDWARE)[0]
+    """Returns what the kernels need of a design, with the latencies that depend on it."""
+    latencies = {"generator_latency": latency.generator(hardware), "drain_latency": latency.drain(hardware)}
+    values = (latencies.get(name) or getattr(hardware, name) for name in HARDWARE.names or ())
+    return np.array([tuple(values)], HARDWARE)[0]

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from hasi.model.int8.arithmetic import Element
 from hw.rtl.layouts import LAYER, Flow, Layouts
-from hw.rtl.parts import level, register, wire
+from hw.rtl.parts import credit_counter, register, wire
 from hw.rtl.queues import small_queue
 from scheduler.hardware import STAGING_ENTRIES, Hardware
 
@@ -39,8 +39,10 @@ class ArrayControl(wiring.Component):
         reductions = small_queue(m, "reduction_queue", self.reductions, STAGING_ENTRIES, fields)
         reduction, half = reductions.payload, Signal()
         used = Mux(issue.valid, control.advance, 0)
-        staged = level(m, STAGING_ENTRIES * hw.refill_words, self.entry_staged * hw.refill_words, used)
-        unstored = level(m, 2, reductions.ready & reduction.ends_tile, self.stored)
+        staged = credit_counter(
+            m, STAGING_ENTRIES * hw.refill_words, self.entry_staged * hw.refill_words, used
+        )
+        unstored = credit_counter(m, 2, reductions.ready & reduction.ends_tile, self.stored)
 
         column, byte, leaving = Signal(range(hw.columns)), Signal(2), Signal(self._layouts.reduction)
         address = Signal(self._layouts.output_address)

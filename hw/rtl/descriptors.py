@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import TILE, Client, Flow, Layouts, layout_of
-from hw.rtl.parts import level, register, taken
+from hw.rtl.parts import credit_counter, register, taken
 from hw.rtl.queues import tile_queue
 from hw.rtl.reader import arrives, ask, request
 from scheduler.hardware import GROUP_QUEUE, Hardware
@@ -33,7 +33,7 @@ class Descriptors(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, hw, beats = Module(), self._hw, format.descriptor_beats(self._hw)
         tiles = tile_queue(m, self.tiles, "descriptors", "groups")
-        group, held = Signal(16), level(m, GROUP_QUEUE, taken(self.requests), self.drained)
+        group, held = Signal(16), credit_counter(m, GROUP_QUEUE, taken(self.requests), self.drained)
         m.d.comb += request(
             self.requests, Client.DESCRIPTOR, tiles.payload.descriptors + group * beats, beats
         )

@@ -5,20 +5,18 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hasi.model.int8.arithmetic import MULTIPLIER_BITS, Element
-from hw.rtl.grid import grid_latency
 from hw.rtl.layouts import LAYER, SHIFT, Flow, Layouts
 from hw.rtl.parts import Copy, choose, delay, register
 from hw.rtl.queues import group_queue
-from hw.rtl.rounding import ROUND_LATENCY, round_to_byte
+from hw.rtl.rounding import round_to_byte
+from scheduler import latency
 from scheduler.hardware import Hardware
-
-REQUANTISE_LATENCY = 3 + ROUND_LATENCY
 
 
 class Requantiser(wiring.Component):
     """One row's result: `total + bias` requantised or, when `wide`, one of its bytes.
 
-    Latency: `REQUANTISE_LATENCY`. The product spans two DSPs, so it gets two cycles.
+    Latency: `latency.REQUANTISE`. The product spans two DSPs, so it gets two cycles.
     """
 
     def __init__(self) -> None:
@@ -42,14 +40,14 @@ class Requantiser(wiring.Component):
         product = register(m, high.shift_left(16) + low, signed(32 + MULTIPLIER_BITS))
         rounded = round_to_byte(m, product, delay(m, self.shift, 3), self.is_signed)
         byte = choose(register(m, self.byte), [biased.word_select(index, 8) for index in range(4)])
-        m.d.comb += self.result.eq(Mux(self.wide, delay(m, byte, REQUANTISE_LATENCY - 1), rounded))
+        m.d.comb += self.result.eq(Mux(self.wide, delay(m, byte, latency.REQUANTISE - 1), rounded))
         return m
 
 
 class Drain(wiring.Component):
     """Delays each of `drains` to meet its column's `sums`, and writes the results to the output buffer.
 
-    Each row writes to its own filter's word, which undoes the grouping. Latency: `REQUANTISE_LATENCY`, from
+    Each row writes to its own filter's word, which undoes the grouping. Latency: `latency.REQUANTISE`, from
     `sums`. `group_drained` and `tile_drained` come with the last write.
     """
 
@@ -71,14 +69,14 @@ class Drain(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, hw, write = Module(), self._hw, self.writes.payload
         groups = group_queue(m, self.groups, "bias", "multiplier", "shift", "word")
-        valid = delay(m, self.drains.valid, grid_latency(hw) - 1, reset=True)
-        drain, group = delay(m, self.drains.payload, grid_latency(hw) - 1), groups.payload
+        valid = delay(m, self.drains.valid, latency.grid(hw) - 1, reset=True)
+        drain, group = delay(m, self.drains.payload, latency.grid(hw) - 1), groups.payload
         m.d.comb += [
             self.shift.eq(valid & drain.shifts),
             groups.ready.eq(valid & drain.ends_group),
-            self.writes.valid.eq(delay(m, valid & drain.writes, REQUANTISE_LATENCY, reset=True)),
-            self.group_drained.eq(delay(m, groups.ready, REQUANTISE_LATENCY, reset=True)),
-            self.tile_drained.eq(delay(m, valid & drain.ends_tile, REQUANTISE_LATENCY, reset=True)),
+            self.writes.valid.eq(delay(m, valid & drain.writes, latency.REQUANTISE, reset=True)),
+            self.group_drained.eq(delay(m, groups.ready, latency.REQUANTISE, reset=True)),
+            self.tile_drained.eq(delay(m, valid & drain.ends_tile, latency.REQUANTISE, reset=True)),
         ]
         requantiser = Requantiser()
         is_signed, wide = (
@@ -97,6 +95,6 @@ class Drain(wiring.Component):
                 unit.wide.eq(wide),
                 unit.byte.eq(drain.byte),
                 write.data[row].eq(unit.result),
-                write.addresses[row].eq(delay(m, address, REQUANTISE_LATENCY - 2)),
+                write.addresses[row].eq(delay(m, address, latency.REQUANTISE - 2)),
             ]
         return m

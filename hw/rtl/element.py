@@ -16,16 +16,11 @@ LOW_BITS = 18
 PACKED_TERMS = 4
 
 
-def sum_latency(hw: Hardware) -> int:
-    """From `window` and `step` to their sum at the accumulator: MUX, multiplier and adder tree."""
-    return 2 + hw.adder_levels
-
-
 class ElementPair(wiring.Component):
     """For each lane a MUX and a multiplier; for each column an adder tree, an accumulator and a result.
 
-    `add`, `finish` and `clear` act on the sum of the step given `sum_latency` cycles before. `finish` moves
-    the totals to the result registers. These form a chain along the row: `shift` moves it one column.
+    `add`, `finish` and `clear` act on the sum of the step given `latency.element` cycles before. `finish`
+    moves the totals to the result registers. These form a chain along the row: `shift` moves it one column.
     """
 
     def __init__(self, hw: Hardware) -> None:

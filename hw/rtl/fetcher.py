@@ -8,7 +8,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import COORDINATE, LAYER, TILE, Flow, Layouts
-from hw.rtl.parts import Loop, level, register, wire
+from hw.rtl.parts import Loop, credit_counter, register, wire
 from hw.rtl.phases import PhaseCounter
 from hw.rtl.queues import group_queue, tile_queue
 from scheduler.hardware import STAGING_ENTRIES, Hardware
@@ -46,9 +46,9 @@ class Fetcher(wiring.Component):
         entry, group, taps = Loop(m, layer.tap_entries), Signal(16), [Loop(m, size) for size in layer.kernel]
         position, pixels_left = Signal(layouts.position), Signal(layouts.pixels)
         first_pixels, last_pixels, last_group = Signal(), Signal(), register(m, group + 1 == tile.groups)
-        loaded = level(m, 2, self.loaded, self.fetched)
+        loaded = credit_counter(m, 2, self.loaded, self.fetched)
         used = Mux(self.issue.valid, self.issue.payload.advance, 0)
-        staged = level(m, STAGING_ENTRIES * hw.refill_words, fetch * hw.refill_words, used)
+        staged = credit_counter(m, STAGING_ENTRIES * hw.refill_words, fetch * hw.refill_words, used)
         m.d.comb += [
             fetch.eq(active & register(m, staged <= (STAGING_ENTRIES - 2) * hw.refill_words)),
             tiles.ready.eq(self.fetched),

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import LAYER, Flow, Layouts
 from hw.rtl.mux import look_ahead_mux
-from hw.rtl.parts import choose, delay, level, register, wire
+from hw.rtl.parts import choose, credit_counter, delay, register, wire
 from scheduler.hardware import GENERATOR_STEPS, Hardware
 
 
@@ -44,8 +44,8 @@ class Generator(wiring.Component):
         head, done = Signal(range(GENERATOR_STEPS)), Signal(32)  # `done` counts the reduction's words
         phase, start = Signal(range(hw.generator_cycles)), Signal()
         control = Signal(self._layouts.control)
-        arrived = level(m, GENERATOR_STEPS, word_arrived, Mux(phase == 3, control.advance, 0))
-        buffered = level(m, hw.weight_buffer_steps, start, self.step_freed)
+        arrived = credit_counter(m, GENERATOR_STEPS, word_arrived, Mux(phase == 3, control.advance, 0))
+        buffered = credit_counter(m, hw.weight_buffer_steps, start, self.step_freed)
         left = wire(m, self.layer.steps - done, 32)
         needed = Signal(self._layouts.advance, init=hw.depth)  # words in the window
         m.d.comb += start.eq((phase == 0) & (arrived >= needed) & (buffered != hw.weight_buffer_steps))

@@ -5,18 +5,12 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hasi.model.int8.arithmetic import Element
-from hw.rtl.element import ElementPair, sum_latency
+from hw.rtl.element import ElementPair
 from hw.rtl.layouts import LAYER, Flow, Layouts
 from hw.rtl.parts import Copy, delay, register
 from hw.rtl.staging import Staging
+from scheduler import latency
 from scheduler.hardware import STAGING_ENTRIES, Hardware
-
-STEP_LATENCY = 2  # from an issue to its window and its step
-
-
-def grid_latency(hw: Hardware) -> int:
-    """From a reduction's last issue to its first column's `sums`."""
-    return STEP_LATENCY + sum_latency(hw) + 1
 
 
 class Grid(wiring.Component):
@@ -43,7 +37,7 @@ class Grid(wiring.Component):
             head.eq(head + Mux(issue.valid, issue.payload.advance, 0)),
         ]
         issued_head, is_signed = register(m, head), register(m, self.layer.input_element == Element.INT8)
-        lag = STEP_LATENCY + sum_latency(hw)
+        lag = latency.STEP + latency.element(hw)
         add, finish = (
             delay(m, issue.valid, lag, reset=True),
             delay(m, issue.valid & issue.payload.last, lag, reset=True),

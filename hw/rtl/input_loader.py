@@ -5,7 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import LAYER, TILE, Client, Flow, Layouts
-from hw.rtl.parts import Loop, choose, level, register, taken, wire
+from hw.rtl.parts import Loop, choose, credit_counter, register, taken, wire
 from hw.rtl.phases import PhaseCounter
 from hw.rtl.queues import tile_queue
 from hw.rtl.reader import arrives, request
@@ -36,7 +36,7 @@ class InputLoader(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, hw, layer = Module(), self._hw, self.layer
-        ahead = level(m, 2, taken(self.requests) & self.requests.payload.mark[1], self.fetched)
+        ahead = credit_counter(m, 2, taken(self.requests) & self.requests.payload.mark[1], self.fetched)
         bursts = walk_tiles(
             m, layer, tile_queue(m, self.tiles, *walk_fields("input")), "input", may_start=ahead != 2
         ).bursts

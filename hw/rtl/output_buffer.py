@@ -9,11 +9,9 @@ from hw.rtl.parts import Copy, choose, register
 from hw.rtl.ram import Ram, activation_style
 from scheduler.hardware import Hardware
 
-READ_LATENCY = 2
-
 
 class OutputBuffer(wiring.Component):
-    """Each lane is written at its own address, and all are read at one. Latency: `READ_LATENCY`.
+    """Each lane is written at its own address, and all are read at one. Latency: `latency.OUTPUT_BUFFER`.
 
     A lane keeps eight words in each RAM word, because an UltraRAM cannot be narrower.
     """

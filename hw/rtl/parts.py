@@ -31,8 +31,8 @@ def delay(m: Module, value: Any, cycles: int, *, reset: bool = False) -> Any:
     return value
 
 
-def level(m: Module, limit: int, gains: ValueLike, losses: ValueLike) -> Signal:
-    """A running count, from 0 to `limit`."""
+def credit_counter(m: Module, limit: int, gains: ValueLike, losses: ValueLike) -> Signal:
+    """Returns a count from 0 to `limit`, which gains and loses in each cycle."""
     count = Signal(range(limit + 1), src_loc_at=1)
     m.d.sync += count.eq(count + gains - losses)
     return count

@@ -5,7 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import LAYER, TILE, Client, Flow, Layouts
-from hw.rtl.parts import level, register, taken
+from hw.rtl.parts import credit_counter, register, taken
 from hw.rtl.queues import BeatQueue, tile_queue
 from hw.rtl.reader import arrives, request
 from hw.rtl.walker import walk_fields, walk_tiles
@@ -35,7 +35,9 @@ class Residual(wiring.Component):
             m, self.layer, tiles, "output", may_start=register(m, offset != 0), offset=offset
         ).bursts
         burst = bursts.payload
-        claimed = level(m, hw.queue_beats, Mux(taken(self.requests), burst.beats, 0), taken(self.beats))
+        claimed = credit_counter(
+            m, hw.queue_beats, Mux(taken(self.requests), burst.beats, 0), taken(self.beats)
+        )
         m.submodules.queue = queue = BeatQueue(self._layouts.beat, hw.queue_beats)
         wiring.connect(m, queue.head, wiring.flipped(self.beats))
         m.d.comb += [

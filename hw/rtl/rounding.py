@@ -4,12 +4,11 @@ from amaranth import Cat, Const, Module, Mux, Value, signed
 
 from hw.rtl.parts import register, wire
 
-ROUND_LATENCY = 2
 KEPT_BITS = 10  # a byte of either kind, its sign, and the half below it
 
 
 def round_to_byte(m: Module, value: Value, shift: Value, is_signed: Value) -> Value:
-    """`value / 2**shift` with halves rounded up, saturated to int8 or uint8, `ROUND_LATENCY` cycles later."""
+    """`value / 2**shift` with halves rounded up, saturated to int8 or uint8, `latency.ROUND` cycles later."""
     negative, overflows = value[-1], []
     bits = Cat(Const(0, 1), value, negative.replicate(KEPT_BITS + (1 << len(shift))))
     for place in reversed(range(len(shift))):  # long shifts first: each level is narrower than the last

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from hw.register_map import Error
 from hw.rtl.layouts import HEADER, LAYER, TILE, Client, Flow, Layouts
-from hw.rtl.parts import level, taken
+from hw.rtl.parts import credit_counter, taken
 from hw.rtl.reader import arrives, ask, request
 from scheduler.hardware import BURST_BEATS, TILE_QUEUE, Hardware
 from scheduler.program import format
@@ -61,7 +61,7 @@ class Sequencer(wiring.Component):
 
         address, tiles_left, expected = Signal(32), Signal(32), Signal(8)
         count, refusal = Signal(range(max(hw.columns, format.TABLE_BEATS // BURST_BEATS))), Signal(Error)
-        queued = level(m, TILE_QUEUE, self.tiles.valid, self.retired)
+        queued = credit_counter(m, TILE_QUEUE, self.tiles.valid, self.retired)
 
         m.d.sync += refusal.eq(Error.NONE)
         wanted = Signal()

@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import COORDINATE, LAYER, LENGTH, TILE, Flow, Layouts
-from hw.rtl.parts import Loop, level, register, wire
+from hw.rtl.parts import Loop, credit_counter, register, wire
 from hw.rtl.queues import tile_queue
 from scheduler.hardware import Hardware
 
@@ -75,9 +75,9 @@ class StoreControl(wiring.Component):
 
         has_residual = register(m, layer.residual_offset != 0)
         beat_done = wire(m, read & tap.ends_beat)
-        drained = level(m, 2, self.drained, self.stored)
-        queued = level(m, hw.queue_beats, beat_done, self.freed)
-        residuals = level(m, hw.queue_beats, self.residual_arrived, beat_done & has_residual)
+        drained = credit_counter(m, 2, self.drained, self.stored)
+        queued = credit_counter(m, hw.queue_beats, beat_done, self.freed)
+        residuals = credit_counter(m, hw.queue_beats, self.residual_arrived, beat_done & has_residual)
         one, two = ((queued <= hw.queue_beats - n) & ((residuals >= n) | ~has_residual) for n in (1, 2))
         m.d.comb += read.eq(active & register(m, Mux(beat_done, two, one)))
 

@@ -8,14 +8,13 @@ from amaranth.lib.wiring import In, Out
 
 from hasi.model.int8.arithmetic import MULTIPLIER_BITS, Element
 from hw.rtl.layouts import LAYER, SHIFT, Client, Flow, Layouts
-from hw.rtl.output_buffer import READ_LATENCY
 from hw.rtl.parts import Copy, choose, delay, register, wire
 from hw.rtl.reader import arrives
-from hw.rtl.rounding import ROUND_LATENCY, round_to_byte
+from hw.rtl.rounding import round_to_byte
+from scheduler import latency
 from scheduler.hardware import Hardware
 from scheduler.program.format import TABLE_BEATS
 
-LANE_LATENCY = 4 + ROUND_LATENCY
 SETTINGS = data.StructLayout(
     {
         "looks_up": 1,
@@ -34,7 +33,10 @@ def _extended(byte: Any, is_signed: Any) -> Any:
 
 
 class StoreLane(wiring.Component):
-    """One channel. `first`, `inside` and `residual` come a cycle after `value`. Latency: `LANE_LATENCY`."""
+    """One channel.
+
+    `first`, `inside` and `residual` come a cycle after `value`. Latency: `latency.STORE_LANE`.
+    """
 
     def __init__(self, hw: Hardware) -> None:
         self._sum = signed(9 + hw.output_words.bit_length())  # a window is at most a whole tile
@@ -74,7 +76,7 @@ class StoreLane(wiring.Component):
 
 
 class StoreLanes(wiring.Component):
-    """Takes each of `taps` with its `word`, `READ_LATENCY` cycles later. Latency: 9, to `beats`."""
+    """Takes each of `taps` with its `word`, `latency.OUTPUT_BUFFER` cycles later."""
 
     def __init__(self, hw: Hardware) -> None:
         self._hw, self._layouts = hw, Layouts(hw)
@@ -96,8 +98,8 @@ class StoreLanes(wiring.Component):
         m.d.sync += table_index.eq(table_index + loading)
 
         pooling, tap = (
-            delay(m, self.taps.valid, READ_LATENCY + 1, reset=True),
-            delay(m, self.taps.payload, READ_LATENCY + 1),
+            delay(m, self.taps.valid, latency.OUTPUT_BUFFER + latency.LOOK_UP, reset=True),
+            delay(m, self.taps.payload, latency.OUTPUT_BUFFER + latency.LOOK_UP),
         )
         m.d.comb += self.residuals.ready.eq(pooling & tap.ends_beat)
         words = [self.residuals.payload.word_select(slot, 8 * hw.rows) for slot in range(slots)]
@@ -118,8 +120,8 @@ class StoreLanes(wiring.Component):
             results.append(unit.result)
 
         packing, tap = (
-            delay(m, pooling & tap.last, LANE_LATENCY - 1, reset=True),
-            delay(m, tap, LANE_LATENCY - 1),
+            delay(m, pooling & tap.last, latency.STORE_LANE - latency.LOOK_UP, reset=True),
+            delay(m, tap, latency.STORE_LANE - latency.LOOK_UP),
         )
         beat = Signal(self._layouts.write, reset_less=True)
         for slot in range(slots):

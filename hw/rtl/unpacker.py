@@ -7,7 +7,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import LAYER, Flow, Layouts
-from hw.rtl.parts import Loop, choose, delay, level, popcount, register, taken, wire
+from hw.rtl.parts import Loop, choose, credit_counter, delay, popcount, register, taken, wire
 from hw.rtl.queues import group_queue
 from scheduler.hardware import GENERATOR_STEPS, Hardware
 from scheduler.program.format import MASKS_PER_BEAT
@@ -40,7 +40,7 @@ class Unpacker(wiring.Component):
         masks_left, count = Signal(range(MASKS_PER_BEAT + 1)), Signal(range(size + 1), reset_less=True)
         spare = Signal(range(size))  # bytes at the end of `held` that are still to be used
         step, part, emit = Loop(m, self.layer.steps), Signal(range(hw.step_beats)), Signal()
-        in_window = level(m, GENERATOR_STEPS * hw.step_beats, emit, self.freed * hw.step_beats)
+        in_window = credit_counter(m, GENERATOR_STEPS * hw.step_beats, emit, self.freed * hw.step_beats)
         wants_masks = wire(m, packed & (masks_left == 0))
         wants_weights = wire(m, ~packed | (count > spare))
         ends_group = wire(m, part.all() & step.last)

@@ -5,7 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import LAYER, LENGTH, Client, Flow, Layouts
-from hw.rtl.parts import choose, level, register, taken, wire
+from hw.rtl.parts import choose, credit_counter, register, taken, wire
 from hw.rtl.queues import BeatQueue, group_queue
 from hw.rtl.reader import arrives, ask
 from scheduler.hardware import BURST_BEATS, Hardware
@@ -36,7 +36,9 @@ class WeightLoader(wiring.Component):
         active, part = Signal(), Signal(range(hw.step_beats))
         left, offset = Signal(32, reset_less=True), Signal(32, reset_less=True)
         ends = register(m, left <= BURST_BEATS)
-        claimed = level(m, hw.queue_beats, Mux(taken(self.requests), read.beats, 0), taken(self.beats))
+        claimed = credit_counter(
+            m, hw.queue_beats, Mux(taken(self.requests), read.beats, 0), taken(self.beats)
+        )
         ask(m, self.requests, active & (claimed <= hw.queue_beats - BURST_BEATS * hw.step_beats))
         m.d.comb += [
             read.beats.eq(Mux(ends, left, BURST_BEATS)),

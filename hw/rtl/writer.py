@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from hw.register_map import ADDRESS_BITS
 from hw.rtl import axi
 from hw.rtl.layouts import HEADER, LAYER, LENGTH, TILE, Flow, Layouts
-from hw.rtl.parts import level, taken, wire
+from hw.rtl.parts import credit_counter, taken, wire
 from hw.rtl.queues import BeatQueue, tile_queue
 from hw.rtl.walker import walk_fields, walk_tiles
 from scheduler.hardware import Hardware
@@ -46,7 +46,7 @@ class Writer(wiring.Component):
         m.d.comb += [walker.lowest.eq(self.header.write_start), walker.end.eq(self.header.write_end)]
         bursts, burst = walker.bursts, walker.bursts.payload
         issue = wire(m, taken(bursts))
-        queued = level(m, hw.queue_beats, self.beats.valid, Mux(issue, burst.beats, 0))
+        queued = credit_counter(m, hw.queue_beats, self.beats.valid, Mux(issue, burst.beats, 0))
 
         unanswered = []
         for index, port in enumerate(self.ports):
@@ -73,7 +73,7 @@ class Writer(wiring.Component):
                 m.d.sync += port.awaddr.eq(axi.byte_address(hw, self.base, burst.address, index))
             with m.Elif(queue.head.ready):
                 m.d.sync += [left.eq(left - 1), port.wvalid.eq(~port.wlast)]
-            unanswered.append(level(m, hw.outstanding_bursts, issue, port.bvalid))
+            unanswered.append(credit_counter(m, hw.outstanding_bursts, issue, port.bvalid))
 
         quiet = wire(m, ~Cat(port.awvalid | port.wvalid for port in self.ports).any())
         room = Cat(count != hw.outstanding_bursts for count in unanswered).all()

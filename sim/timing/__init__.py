@@ -1,1 +1,4 @@
-"""The accelerator's control state, stepped cycle by cycle. Each module models its namesake in `hw/rtl/`."""
+"""The cycle-level model: a file for each unit of `hw.rtl` that can stall, of the same name.
+
+The other units are pipelines, which appear here only as their `scheduler.latency`.
+"""

@@ -3,8 +3,9 @@
 from numpy.typing import NDArray
 
 from hasi.model.int8.arithmetic import Element
+from scheduler import latency
 from sim.records import Record, record_type
-from sim.timing import reader
+from sim.timing import input_loader, weight_buffer
 from sim.timing.counters import seen, unit
 
 # What the array does with a cycle. docs/simulate.md explains each.
@@ -12,19 +13,11 @@ CAUSES = ("busy", "input", "weights", "refill", "drain", "output", "store")
 BUSY, INPUT, WEIGHTS, REFILL, DRAIN, OUTPUT, STORE = range(len(CAUSES))
 INT32 = int(Element.INT32)
 
-STAGING_DELAY = 6  # position, bank row, bank read, its output register, rotation, write
-PUBLISH_DELAY = 6  # the generator's four cycles, a pick and a control register; picking adds `step_beats`
-ARRAY_DELAY = 5  # window read, MUX, multiply, and two registers for the weights; the adder tree adds more
-REQUANTISE_DELAY = 5  # bias, two for the multiply, shift, round and saturate
+STAGING_DELAY = latency.FETCHER + latency.INPUT_BUFFER + latency.COUNTER  # until a fetched entry is staged
 
 STATE = record_type(
     "tile", "group", "groups_done", "pixel", "step", "head", "draining", "ends_group", "ends_tile"
 )
-
-
-@unit
-def drain_delay(hw: Record) -> int:
-    return ARRAY_DELAY + hw.adder_levels + REQUANTISE_DELAY
 
 
 @unit
@@ -39,7 +32,7 @@ def step(
     groups: NDArray,
     advances: NDArray,
 ) -> int:
-    """Returns the cycle's cause."""
+    """Issues a step if it can. Returns `BUSY`, or the cause of the stall."""
     if array.draining:
         array.draining -= 1
         if array.draining == 0:
@@ -47,13 +40,12 @@ def step(
             live.tiles_drained += array.ends_tile
     if array.tile == layer.tiles:
         return STORE
-    if array.tile == seen(history, now, reader.DELIVERY_DELAY).tiles_loaded:
+    if array.tile == seen(history, now, input_loader.DELAY).tiles_loaded:
         return INPUT
-    if array.tile - seen(history, now, 1).tiles_stored >= 2:
+    if array.tile - seen(history, now, latency.COUNTER).tiles_stored >= 2:
         return OUTPUT
     last_replay = array.pixel + hw.columns >= tiles[array.tile].pixels
-    slot = live.steps_freed + (0 if last_replay else array.step)
-    if slot == seen(history, now, PUBLISH_DELAY + hw.step_beats).steps_made:
+    if not weight_buffer.offers(live, history, now, hw, array.step, last_replay):
         return WEIGHTS
     staged = seen(history, now, STAGING_DELAY).entries_fetched * hw.refill_words - live.words_used
     if staged < min(hw.depth, layer.steps - array.head):
@@ -73,10 +65,12 @@ def step(
 
 @unit
 def _end_reduction(array: Record, hw: Record, layer: Record, tile: Record, last_replay: bool) -> None:
+    """Starts the drain, and moves on to the next pixels, group or tile."""
     array.draining = hw.columns * (4 if layer.conv_element == INT32 else 1)
     array.ends_group = last_replay
     array.ends_tile = last_replay and array.group + 1 == tile.groups
-    array.step = array.head = 0
+    array.step = 0
+    array.head = 0
     array.pixel = 0 if last_replay else array.pixel + hw.columns
     array.groups_done += array.ends_group
     array.group = 0 if array.ends_tile else array.group + array.ends_group

@@ -9,10 +9,24 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler import hardware
-from scheduler.program import format
 from sim.records import Record, kernel, record_type
-from sim.timing import array, dram, fetcher, reader, samples, sequencer, store, walker, weights, writer
+from sim.timing import (
+    array,
+    descriptors,
+    dram,
+    fetcher,
+    generator,
+    input_loader,
+    reader,
+    residual,
+    samples,
+    sequencer,
+    store,
+    unpacker,
+    walker,
+    weight_loader,
+    writer,
+)
 from sim.timing.counters import COUNTERS, HISTORY, seen, unit
 
 _UNITS = np.dtype(
@@ -22,24 +36,25 @@ _UNITS = np.dtype(
         ("dram", dram.STATE),
         ("reader", reader.STATE),
         ("sequencer", sequencer.STATE),
-        ("descriptors", weights.DESCRIPTORS),
-        ("loader", weights.LOADER),
-        ("unpacker", weights.UNPACKER),
-        ("generator", weights.GENERATOR),
-        ("input", walker.STATE),
+        ("descriptors", descriptors.STATE),
+        ("weight_loader", weight_loader.STATE),
+        ("unpacker", unpacker.STATE),
+        ("generator", generator.STATE),
+        ("input_loader", walker.STATE),
         ("fetcher", fetcher.STATE),
         ("array", array.STATE),
-        ("residual", walker.STATE),
-        ("residual_claimed", np.int64),
+        ("residual", residual.STATE),
         ("store", store.STATE),
-        ("output", walker.STATE),
+        ("writer", walker.STATE),
     ],
     align=True,
 )
 
 
 def _resting_fields() -> NDArray[np.intp]:
-    """Indices of the fields of `_UNITS` that stand still while only the fetcher and the array work."""
+    """Returns the indices of the fields of `_UNITS` that stand still while only the fetcher and the array
+    work.
+    """
     moving = np.zeros(1, _UNITS)
     moving["fetcher"] = moving["array"] = moving["live"]["entries_fetched"] = moving["live"]["words_used"] = 1
     return np.flatnonzero(moving.view(np.int64) == 0)
@@ -67,12 +82,15 @@ def time_layer(
     first: bool,
     traced_cycles: int = 0,
 ) -> LayerTiming:
-    """Every unit is idle between layers, so each is timed alone. The `first` also fetches the header."""
-    states, causes = np.zeros(2, _UNITS), np.zeros(len(array.CAUSES), np.int64)  # now, and a while ago
+    """Times one layer alone, since every unit is idle between layers. The `first` also fetches the header."""
+    states = np.zeros(2, _UNITS)  # now, and a while ago
+    causes = np.zeros(len(array.CAUSES), np.int64)
     units = states[0]
     units["sequencer"]["headers"] = first
-    history, reads = np.zeros(HISTORY, COUNTERS), np.zeros(dram.BURST_SLOTS, dram.READ)
-    answers, trace = np.zeros(dram.BURST_SLOTS, np.int64), np.zeros(traced_cycles, COUNTERS)
+    history = np.zeros(HISTORY, COUNTERS)
+    reads = np.zeros(dram.BURST_SLOTS, dram.READ)
+    answers = np.zeros(dram.BURST_SLOTS, np.int64)
+    trace = np.zeros(traced_cycles, COUNTERS)
     totals = np.zeros(samples.CAPACITY, samples.SAMPLE)
     period = _run(
         states, history, reads, answers, hw, layer, tiles, groups, advances, takes_beat, causes, totals, trace
@@ -88,26 +106,26 @@ def time_layer(
 
 @unit
 def _ask(units: Record, history: NDArray, now: int, hw: Record) -> None:
-    """What the clients want now, the arbiter sees in the next cycle."""
+    """Registers the clients' requests, which the arbiter sees in the next cycle."""
     asks = units.asks
     asks.sequencer = sequencer.request(units.sequencer, units.live, history, now)
-    asks.descriptor = weights.wants_descriptor(units.descriptors, history, now, hw)
-    asks.weights = weights.wants_beats(units.loader, history, now, hw)
-    queued = units.residual_claimed - seen(history, now, store.RESIDUAL_DELAY).beats_stored
-    asks.residual = queued + hardware.BURST_BEATS <= hw.queue_beats
+    asks.descriptor = descriptors.wants_burst(units.descriptors, history, now, hw)
+    asks.weights = weight_loader.wants_burst(units.weight_loader, history, now, hw)
+    asks.residual = residual.has_room(units.residual, history, now, hw)
 
 
 @unit
 def _arbitrate(units: Record, history: NDArray, now: int) -> int:
-    """The client whose burst goes next. An input tile that the array waits for overtakes the weights."""
-    asks, input_asks = units.asks, walker.offers(units.input, now)
+    """Returns the client whose burst goes next. An input tile that the array waits for comes early."""
+    asks = units.asks
+    input_asks = walker.offers(units.input_loader, now)
     if asks.sequencer != reader.NOBODY:
         return asks.sequencer
     if asks.descriptor:
         return reader.DESCRIPTOR
-    if input_asks and units.input.tile == seen(history, now, 1).tiles_fetched:
+    if input_asks and input_loader.is_urgent(units.input_loader, history, now):
         return reader.INPUT
-    if asks.residual and walker.offers(units.residual, now):
+    if asks.residual and walker.offers(units.residual.walk, now):
         return reader.RESIDUAL
     if asks.weights:
         return reader.WEIGHTS
@@ -118,42 +136,30 @@ def _arbitrate(units: Record, history: NDArray, now: int) -> int:
 def _grant(
     units: Record, now: int, hw: Record, layer: Record, tiles: NDArray, reads: NDArray, client: int
 ) -> None:
+    """Takes a client's request, and gives it to the reader."""
     yields = 0
     if client == reader.WEIGHTS:
-        beats = min(units.loader.left, hardware.BURST_BEATS)
-        yields = weights.take_beats(units.loader, hw, layer)
+        beats, yields = weight_loader.take_burst(units.weight_loader, hw, layer)
     elif client == reader.INPUT:
-        beats = walker.burst(units.input)
-        yields = walker.advance(units.input, layer.input_row_stride, layer.input_run_stride)
+        beats, yields = input_loader.take_burst(units.input_loader, layer)
     elif client == reader.RESIDUAL:
-        beats = walker.burst(units.residual)
-        units.residual_claimed += beats
-        walker.advance(units.residual, layer.output_row_stride, layer.output_run_stride)
+        beats = residual.take_burst(units.residual, layer)
     elif client == reader.DESCRIPTOR:
-        beats = -(-format.DESCRIPTOR_ROW_BYTES * hw.rows // hw.beat_bytes)
-        weights.take_descriptor(units.descriptors, tiles)
+        beats = descriptors.take_burst(units.descriptors, hw, tiles)
     else:
         beats = sequencer.burst(units.sequencer, hw)
     reader.issue(units.reader, units.live, now, hw, reads, client, beats, yields)
 
 
 @unit
-def _start_walks(units: Record, history: NDArray, now: int, layer: Record, tiles: NDArray) -> None:
-    past, walk = seen(history, now, 1), units.input
-    if walk.beats == 0 and walk.tile < min(past.tiles_issued, past.tiles_fetched + 2):
-        tile = tiles[walk.tile]
-        walker.start(walk, now, tile.input_address, tile.input_size[0], tile.input_runs, tile.input_run_beats)
-    walk = units.residual
-    if layer.residual_offset and walk.beats == 0 and walk.tile < past.tiles_issued:
-        tile = tiles[walk.tile]
-        address = tile.output_address + layer.residual_offset
-        walker.start(walk, now, address, tile.output_size[0], tile.output_runs, tile.output_run_beats)
-
-
-@unit
 def _others_rest(states: NDArray) -> bool:
-    """Asked `HISTORY` cycles apart. That outlasts any delay but DRAM's, so what stood still stays so."""
-    fields, live, still = states.view(np.int64), states[0].live, True
+    """Returns whether only the fetcher and the array have moved since the last call.
+
+    Calls are `HISTORY` cycles apart, which outlasts any delay but DRAM's. So what stood still stays so.
+    """
+    fields = states.view(np.int64)
+    live = states[0].live
+    still = True
     earlier = fields[len(fields) // 2 :]
     for index in _RESTING:
         still &= earlier[index] == fields[index]
@@ -163,7 +169,7 @@ def _others_rest(states: NDArray) -> bool:
 
 @unit
 def _watched(live: Record) -> int:
-    """Grows whenever the fetcher or the array does something that another unit can see."""
+    """Returns a total that grows whenever the fetcher or the array does what another unit can see."""
     return live.tiles_fetched + live.steps_freed + live.groups_drained + live.tiles_drained
 
 
@@ -183,6 +189,7 @@ def _run(
     totals: NDArray,
     trace: NDArray,
 ) -> int:
+    """Runs the clock until the layer ends. Returns the cycles between its samples."""
     units = states[0]
     live = units.live
     now = 0
@@ -190,32 +197,36 @@ def _run(
     done = resting = False
     while not done:
         if resting:
-            watched, next_sample = _watched(live), (now | period - 1) + 1
+            watched = _watched(live)
+            next_sample = (now | period - 1) + 1
             while resting and now < next_sample:
                 fetcher.step(units.fetcher, live, history, now, hw, layer, tiles)
                 causes[array.step(units.array, live, history, now, hw, layer, tiles, groups, advances)] += 1
                 latest = seen(history, now, 0)
-                latest.entries_fetched, latest.words_used = live.entries_fetched, live.words_used
-                now, resting = now + 1, _watched(live) == watched
+                latest.entries_fetched = live.entries_fetched
+                latest.words_used = live.words_used
+                now += 1
+                resting = _watched(live) == watched
             history[(now - 1) & (HISTORY - 1)] = live
         else:
             free = reader.can_issue(units.reader, live, history, now, hw)
             client = _arbitrate(units, history, now) if free else reader.NOBODY
             _ask(units, history, now, hw)
-            _start_walks(units, history, now, layer, tiles)
-            weights.start_stream(units.loader, history, now, groups)
+            input_loader.step(units.input_loader, history, now, tiles)
+            residual.step(units.residual, history, now, layer, tiles)
+            weight_loader.step(units.weight_loader, history, now, groups)
             if client != reader.NOBODY:
                 _grant(units, now, hw, layer, tiles, reads, client)
             granted = client == reader.INSTRUCTION or client == reader.TABLE
             done = sequencer.step(units.sequencer, live, history, now, hw, layer, granted)
             dram.step(units.dram, live, history, now, hw, reads, answers)
             reader.deliver(units.reader, live, history, now, hw, reads)
-            weights.unpack(units.unpacker, live, history, now, hw, layer, groups, takes_beat)
-            weights.generate(units.generator, live, history, now, hw, layer, groups, advances)
+            unpacker.step(units.unpacker, live, history, now, hw, layer, groups, takes_beat)
+            generator.step(units.generator, live, history, now, hw, layer, groups, advances)
             fetcher.step(units.fetcher, live, history, now, hw, layer, tiles)
             causes[array.step(units.array, live, history, now, hw, layer, tiles, groups, advances)] += 1
             store.step(units.store, live, history, now, hw, layer, tiles)
-            writer.step(units.output, live, history, now, hw, layer, tiles)
+            writer.step(units.writer, live, history, now, hw, layer, tiles)
             history[now & (HISTORY - 1)] = live
             if now < len(trace):
                 trace[now] = live

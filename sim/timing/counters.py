@@ -1,8 +1,8 @@
 """How the units talk: each counts the work that it has done, and the others watch those counts.
 
 A unit changes only its own counters in `live`. It sees another's through `seen`, as they stood some cycles
-ago: one cycle for the counter's register, and one more for each pipeline stage on the way. So the order
-in which units are stepped within a cycle does not matter.
+ago, which `scheduler.latency` gives: the pipeline on the way, and the register of its own credit counter.
+So the order in which units are stepped within a cycle does not matter.
 """
 
 from numba import njit
@@ -54,4 +54,5 @@ unit = njit(_nrt=False, forceinline=True, error_model="numpy")  # type: ignore[c
 
 @unit
 def seen(history: NDArray, now: int, delay: int) -> Record:
+    """Returns the counters as they stood `delay` cycles ago."""
     return history[(now - delay) & (HISTORY - 1)]

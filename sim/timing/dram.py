@@ -8,10 +8,10 @@ last beat.
 
 from numpy.typing import NDArray
 
+from scheduler import latency
 from sim.records import Record, record_type
 from sim.timing.counters import seen, unit
 
-ADDRESS_DELAY = 2  # a read is granted, then checked, before its address is on the bus
 BURST_SLOTS = 64  # at least `outstanding_bursts`
 STATE = record_type("credit", "read_burst", "read_beat", "writes_ended")
 READ = record_type("ready", "beats", "client", "yields")
@@ -21,8 +21,10 @@ READ = record_type("ready", "beats", "client", "yields")
 def step(
     dram: Record, live: Record, history: NDArray, now: int, hw: Record, reads: NDArray, answers: NDArray
 ) -> None:
-    past, addressed = seen(history, now, 1), seen(history, now, ADDRESS_DELAY).reads_issued
-    writing, reading = live.beats_written < past.beats_claimed, dram.read_burst < addressed
+    """Answers a write, and moves the beats that there is credit for."""
+    past = seen(history, now, 1)
+    writing = live.beats_written < past.beats_claimed
+    reading = dram.read_burst < seen(history, now, latency.READ_ADDRESS).reads_issued
     dram.credit = min(dram.credit, hw.beat_bytes - 1) + hw.dram_bytes_per_cycle if writing or reading else 0
     if live.writes_answered < dram.writes_ended and answers[live.writes_answered & (BURST_SLOTS - 1)] <= now:
         live.writes_answered += 1

@@ -2,11 +2,11 @@
 
 from numpy.typing import NDArray
 
+from scheduler import latency
 from scheduler.hardware import STAGING_ENTRIES
 from sim.records import Record, record_type
-from sim.timing import reader
+from sim.timing import descriptors, input_loader
 from sim.timing.counters import seen, unit
-from sim.timing.weights import DESCRIPTOR_DELAY
 
 STATE = record_type("entries", "groups_fetched", "group")
 
@@ -15,11 +15,14 @@ STATE = record_type("entries", "groups_fetched", "group")
 def step(
     fetcher: Record, live: Record, history: NDArray, now: int, hw: Record, layer: Record, tiles: NDArray
 ) -> None:
-    late = seen(history, now, 2)  # room is judged a cycle ahead, so it must be for two entries
+    """Starts a group, or fetches its next entry while the staging windows have room."""
+    late = seen(
+        history, now, latency.COUNTER + 1
+    )  # room is judged a cycle ahead, so it must be for two entries
     if fetcher.entries == 0:
         if (
-            live.tiles_fetched < seen(history, now, reader.DELIVERY_DELAY).tiles_loaded
-            and fetcher.groups_fetched < seen(history, now, DESCRIPTOR_DELAY).descriptors_arrived
+            live.tiles_fetched < seen(history, now, input_loader.DELAY).tiles_loaded
+            and fetcher.groups_fetched < seen(history, now, descriptors.DELAY).descriptors_arrived
         ):
             replays = -(-tiles[live.tiles_fetched].pixels // hw.columns)
             fetcher.entries = replays * layer.kernel[0] * layer.kernel[1] * layer.tap_entries

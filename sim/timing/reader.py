@@ -2,19 +2,19 @@
 
 from numpy.typing import NDArray
 
+from scheduler import latency
 from sim.records import Record, record_type
 from sim.timing.counters import seen, unit
-from sim.timing.dram import ADDRESS_DELAY, BURST_SLOTS
+from sim.timing.dram import BURST_SLOTS
 
 NOBODY, INSTRUCTION, TABLE, DESCRIPTOR, INPUT, RESIDUAL, WEIGHTS = range(7)
-QUEUE_DELAY = 2  # a beat is written to its port's queue, then read from it
-DELIVERY_DELAY = 2  # a beat leaves the queue, then its client takes it from a register
 STATE = record_type("next_issue", "taken", "beat", "part")
 
 
 @unit
 def can_issue(reader: Record, live: Record, history: NDArray, now: int, hw: Record) -> bool:
-    outstanding = live.reads_issued - seen(history, now, 1).reads_done
+    """Returns whether the reader takes a request in this cycle."""
+    outstanding = live.reads_issued - seen(history, now, latency.COUNTER).reads_done
     return now >= reader.next_issue and outstanding < hw.outstanding_bursts
 
 
@@ -22,17 +22,20 @@ def can_issue(reader: Record, live: Record, history: NDArray, now: int, hw: Reco
 def issue(
     reader: Record, live: Record, now: int, hw: Record, reads: NDArray, client: int, beats: int, yields: int
 ) -> None:
-    """`yields` is what the client's counter gains when the whole burst has arrived."""
+    """Sends a burst to DRAM. `yields` is what the client's counter gains when the whole burst has arrived."""
     burst = reads[live.reads_issued & (BURST_SLOTS - 1)]
-    burst.ready = now + ADDRESS_DELAY + hw.dram_latency_cycles
-    burst.beats, burst.client, burst.yields = beats, client, yields
+    burst.ready = now + latency.READ_ADDRESS + hw.dram_latency_cycles
+    burst.beats = beats
+    burst.client = client
+    burst.yields = yields
     live.reads_issued += 1
     reader.next_issue = now + 2
 
 
 @unit
 def deliver(reader: Record, live: Record, history: NDArray, now: int, hw: Record, reads: NDArray) -> None:
-    if reader.taken == seen(history, now, QUEUE_DELAY).beats_read:
+    """Passes the oldest beat that has arrived to its client."""
+    if reader.taken == seen(history, now, latency.BEAT_QUEUE).beats_read:
         return
     burst = reads[live.reads_done & (BURST_SLOTS - 1)]
     if burst.client == INPUT:  # the input buffer takes an entry a cycle

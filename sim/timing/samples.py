@@ -21,10 +21,12 @@ SAMPLE = np.dtype(
 
 @unit
 def take(samples: NDArray, period: int, cycles: int, causes: NDArray, live: Record) -> int:
-    """Returns the period from now on. When `samples` is full, it keeps every other one."""
+    """Records the totals, and returns the period from now on. A full `samples` keeps every other one."""
     index = (cycles - 1) // period
     sample = samples[index]
-    sample.cycles, sample.beats_read, sample.beats_written = cycles, live.beats_read, live.beats_written
+    sample.cycles = cycles
+    sample.beats_read = live.beats_read
+    sample.beats_written = live.beats_written
     for cause in range(len(causes)):
         sample.causes[cause] = causes[cause]
     if cycles < period * CAPACITY:

@@ -14,7 +14,7 @@ STATE = record_type("state", "decoded", "headers", "count")
 
 @unit
 def request(sequencer: Record, live: Record, history: NDArray, now: int) -> int:
-    """The client that wants a burst, if any."""
+    """Returns the client for which the sequencer wants a burst, or `NOBODY`."""
     if sequencer.state == FETCH and live.tiles_issued - seen(history, now, 1).tiles_retired < TILE_QUEUE:
         return reader.INSTRUCTION
     return reader.TABLE if sequencer.state == TABLE else reader.NOBODY
@@ -22,6 +22,7 @@ def request(sequencer: Record, live: Record, history: NDArray, now: int) -> int:
 
 @unit
 def burst(sequencer: Record, hw: Record) -> int:
+    """Returns the beats of that burst."""
     return BURST_BEATS if sequencer.state == TABLE else -(-INSTRUCTION_BYTES // hw.beat_bytes)
 
 
@@ -43,7 +44,8 @@ def step(
         if sequencer.decoded < sequencer.headers:
             sequencer.state = FETCH
         elif sequencer.decoded == sequencer.headers:
-            sequencer.state, sequencer.count = SETTLE, hw.columns
+            sequencer.state = SETTLE
+            sequencer.count = hw.columns
         else:
             live.tiles_issued += 1
             sequencer.state = FINISH if live.tiles_issued == layer.tiles else FETCH
@@ -51,7 +53,8 @@ def step(
     elif sequencer.state == SETTLE:
         sequencer.count -= 1
         if sequencer.count == 0:
-            sequencer.state, sequencer.count = TABLE if layer.table else FETCH, TABLE_BEATS // BURST_BEATS
+            sequencer.state = TABLE if layer.table else FETCH
+            sequencer.count = TABLE_BEATS // BURST_BEATS
     elif granted:
         sequencer.count -= 1
         if sequencer.count == 0:

@@ -2,12 +2,11 @@
 
 from numpy.typing import NDArray
 
+from scheduler import latency
 from sim.records import Record, record_type
-from sim.timing import array, reader
 from sim.timing.counters import seen, unit
 
-RESIDUAL_DELAY = 5  # the residual joins at the pipeline's fifth stage
-STORE_DELAY = 11  # address, read, byte select, look-up, pool, multiply, add, shift, round, pack, queue
+ROOM_DELAY = latency.COUNTER + 1  # queue room and residuals are judged a cycle ahead
 STATE = record_type("pixels", "words", "reads")
 
 
@@ -15,17 +14,18 @@ STATE = record_type("pixels", "words", "reads")
 def step(
     store: Record, live: Record, history: NDArray, now: int, hw: Record, layer: Record, tiles: NDArray
 ) -> None:
+    """Starts a drained tile, or reads its next tap."""
     if store.pixels == 0:
-        if live.tiles_stored < seen(history, now, array.drain_delay(hw)).tiles_drained:
+        if live.tiles_stored < seen(history, now, hw.drain_latency + latency.COUNTER).tiles_drained:
             tile = tiles[live.tiles_stored]
-            store.pixels, store.words = tile.output_size[0] * tile.output_size[1], tile.words
+            store.pixels = tile.output_size[0] * tile.output_size[1]
+            store.words = tile.words
         return
-    # Both of these are judged a cycle ahead.
-    if live.beats_stored - seen(history, now, 2).beats_freed == hw.queue_beats:
+    if live.beats_stored - seen(history, now, ROOM_DELAY).beats_freed == hw.queue_beats:
         return
     if (
         layer.residual_offset
-        and live.beats_stored == seen(history, now, reader.DELIVERY_DELAY + 1).residual_arrived
+        and live.beats_stored == seen(history, now, latency.DELIVERY + ROOM_DELAY).residual_arrived
     ):
         return
     if store.reads == 0:

@@ -21,20 +21,24 @@ STATE = record_type(
 @unit
 def start(walker: Record, now: int, address: int, rows: int, runs: int, beats: int) -> None:
     walker.row_address = walker.run_address = walker.address = address
-    walker.started, walker.rows = now, rows
+    walker.started = now
+    walker.rows = rows
     walker.runs = walker.row_runs = runs
     walker.beats = walker.run_beats = beats
 
 
 @unit
 def offers(walker: Record, now: int) -> bool:
-    """Working out a burst takes a cycle. Only the first shows, since no DMA takes two bursts in a row."""
+    """Returns whether a burst is ready.
+
+    Each takes a cycle to work out. Only the first is delayed by that, since no DMA takes two in a row.
+    """
     return walker.beats > 0 and now > walker.started + 1
 
 
 @unit
 def burst(walker: Record) -> int:
-    """The next burst's length; 0 when idle."""
+    """Returns the next burst's beats, or 0 when idle."""
     return min(walker.beats, BURST_BEATS - (walker.address & (BURST_BEATS - 1)))
 
 
@@ -56,5 +60,6 @@ def advance(walker: Record, row_stride: int, run_stride: int) -> bool:
     else:
         walker.tile += 1
         return True
-    walker.address, walker.beats = walker.run_address, walker.run_beats
+    walker.address = walker.run_address
+    walker.beats = walker.run_beats
     return False

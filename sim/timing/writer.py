@@ -2,17 +2,20 @@
 
 from numpy.typing import NDArray
 
+from scheduler import latency
 from sim.records import Record
 from sim.timing import walker
 from sim.timing.counters import seen, unit
-from sim.timing.store import STORE_DELAY
+
+STORE_DELAY = latency.STORE + latency.STORE_LANES + latency.COUNTER  # until a stored beat is queued
 
 
 @unit
 def step(
     output: Record, live: Record, history: NDArray, now: int, hw: Record, layer: Record, tiles: NDArray
 ) -> None:
-    past = seen(history, now, 1)
+    """Starts the next tile, or sends its next burst."""
+    past = seen(history, now, latency.COUNTER)
     idle = past.beats_written == live.beats_claimed
     if idle:
         live.beats_freed = live.beats_claimed

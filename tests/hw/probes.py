@@ -8,6 +8,7 @@ from amaranth import Shape
 from cocotb.triggers import RisingEdge
 
 from hw.rtl.layouts import Client, Layouts
+from scheduler import latency
 from tests.hw.dram import Dram
 from tests.hw.system import System
 
@@ -45,7 +46,7 @@ class Ports:
 
 
 def probes(hw):
-    layouts, drain_lag = Layouts(hw), 9 + hw.adder_levels
+    layouts, drain_lag = Layouts(hw), latency.drain(hw)
 
     def delivered(client):
         return lambda u: (
@@ -60,16 +61,23 @@ def probes(hw):
         Probe("sequencer", "tiles_issued", 0, lambda u: u["tiles__valid"]),
         Probe("reader", "reads_issued", 0, lambda u: u.taken("requests")),
         Probe("reader", "beats_read", 0, lambda u: u["ports__0__rvalid"]),
-        Probe("reader", "reads_done", 1, lambda u: u.sent("delivery", layouts.delivery, "last")),
-        Probe("reader", "instructions_arrived", 1, delivered(Client.INSTRUCTION)),
-        Probe("descriptors", "descriptors_arrived", 2, lambda u: u["groups__valid"]),
+        Probe(
+            "reader", "reads_done", latency.DELIVERY, lambda u: u.sent("delivery", layouts.delivery, "last")
+        ),
+        Probe("reader", "instructions_arrived", latency.DELIVERY, delivered(Client.INSTRUCTION)),
+        Probe(
+            "descriptors",
+            "descriptors_arrived",
+            latency.DELIVERY + latency.DESCRIPTORS,
+            lambda u: u["groups__valid"],
+        ),
         Probe("weight_loader", "weights_taken", 0, lambda u: u.taken("beats")),
-        Probe("weight_loader", "weights_arrived", 1, lambda u: u["commit"]),
-        Probe("unpacker", "beats_unpacked", 3, lambda u: u["words__valid"]),
-        Probe("generator", "steps_made", 4 + hw.step_beats, whole_step),
-        Probe("generator", "words_scheduled", 3 + hw.step_beats, lambda u: u["freed"]),
-        Probe("input_loader", "tiles_loaded", 1, lambda u: u["loaded"]),
-        Probe("fetcher", "entries_fetched", 1, lambda u: u["reads__valid"]),
+        Probe("weight_loader", "weights_arrived", latency.DELIVERY, lambda u: u["commit"]),
+        Probe("unpacker", "beats_unpacked", latency.UNPACKER, lambda u: u["words__valid"]),
+        Probe("generator", "steps_made", latency.generator(hw), whole_step),
+        Probe("generator", "words_scheduled", latency.generator(hw) - 1, lambda u: u["freed"]),
+        Probe("input_loader", "tiles_loaded", latency.DELIVERY, lambda u: u["loaded"]),
+        Probe("fetcher", "entries_fetched", latency.FETCHER, lambda u: u["reads__valid"]),
         Probe("fetcher", "tiles_fetched", 0, lambda u: u["fetched"]),
         Probe("array", "words_used", 0, lambda u: u.sent("issue", layouts.issue, "advance")),
         Probe("array", "steps_freed", 0, lambda u: u.sent("issue", layouts.issue, "frees")),
@@ -77,10 +85,12 @@ def probes(hw):
         Probe("array", "tiles_drained", 0, lambda u: u.sent("drains", layouts.drain, "ends_tile")),
         Probe("drain", "groups_drained", drain_lag, lambda u: u["group_drained"]),
         Probe("drain", "tiles_drained", drain_lag, lambda u: u["tile_drained"]),
-        Probe("residual", "residual_arrived", 1, lambda u: u["arrived"]),
-        Probe("store", "beats_stored", 1, lambda u: u.sent("taps", layouts.tap, "ends_beat")),
+        Probe("residual", "residual_arrived", latency.DELIVERY, lambda u: u["arrived"]),
+        Probe("store", "beats_stored", latency.STORE, lambda u: u.sent("taps", layouts.tap, "ends_beat")),
         Probe("store", "tiles_stored", 0, lambda u: u["stored"]),
-        Probe("store_lanes", "beats_stored", 10, lambda u: u["beats__valid"]),
+        Probe(
+            "store_lanes", "beats_stored", latency.STORE + latency.STORE_LANES, lambda u: u["beats__valid"]
+        ),
         Probe("writer", "writes_issued", 1, lambda u: u["ports__0__awvalid"]),
         Probe("writer", "beats_claimed", 1, lambda u: u["ports__0__awvalid"] * (u["ports__0__awlen"] + 1)),
         Probe("writer", "beats_written", 0, lambda u: u["ports__0__wvalid"] and u["ports__0__wready"]),

@@ -3,8 +3,9 @@ from itertools import product
 import numpy as np
 
 from hw.rtl.input_buffer import InputBuffer
-from hw.rtl.output_buffer import READ_LATENCY, OutputBuffer
+from hw.rtl.output_buffer import OutputBuffer
 from hw.rtl.weight_buffer import WeightBuffer
+from scheduler import latency
 from tests.hw.bench import bench, word_of
 from tests.networks import CRAMPED, TINY
 
@@ -34,7 +35,7 @@ async def test_input_columns_get_consecutive_positions_from_any_bank(unit, hw):
     await unit.put("reads", *reads)
     sent = unit.cycle
     assert await unit.get("entries", len(reads)) == expected
-    assert unit.arrivals["entries"][-1] == sent + 4
+    assert unit.arrivals["entries"][-1] == sent + latency.INPUT_BUFFER
 
 
 @bench(OutputBuffer, CRAMPED)
@@ -46,7 +47,7 @@ async def test_output_lanes_are_written_apart_and_read_together(unit, hw):
         "writes", *({"addresses": order, "data": words[order, rows]} for order in orders), gaps=0.3
     )
     addresses = unit.rng.permutation(size)
-    read = await unit.through([{"address": address} for address in addresses], "word", READ_LATENCY)
+    read = await unit.through([{"address": address} for address in addresses], "word", latency.OUTPUT_BUFFER)
     assert read == words[addresses].tolist()
 
 

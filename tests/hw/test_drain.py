@@ -4,8 +4,8 @@ import cocotb
 import numpy as np
 
 from hasi.model.int8.arithmetic import MAX_SHIFT, MULTIPLIER_BITS, Element, requantise
-from hw.rtl.drain import REQUANTISE_LATENCY, Drain, Requantiser
-from hw.rtl.grid import grid_latency
+from hw.rtl.drain import Drain, Requantiser
+from scheduler import latency
 from tests.hw.bench import bench
 from tests.networks import BYTES, TINY
 
@@ -38,7 +38,7 @@ async def test_every_shift_rounds_halves_up_and_saturates(unit):
     for element in BYTES:
         unit.set(is_signed=element is Element.INT8)
         expected = requantise(values, multipliers, shifts, element).view(np.uint8)
-        np.testing.assert_array_equal(await unit.through(inputs, "result", REQUANTISE_LATENCY), expected)
+        np.testing.assert_array_equal(await unit.through(inputs, "result", latency.REQUANTISE), expected)
 
 
 @bench(Drain, TINY)
@@ -63,7 +63,7 @@ async def test_each_row_goes_to_its_filters_word_with_its_groups_parameters(unit
                     data = results[column].astype(np.int64) >> 8 * byte & 0xFF
                     expected.append({"addresses": (address + word + byte).tolist(), "data": data.tolist()})
         cocotb.start_soon(unit.put("drains", *operations))
-        await unit.tick(grid_latency(hw) - 1)
+        await unit.tick(latency.grid(hw) - 1)
         assert await unit.through(sums, "shift", 0) == [operation["shifts"] for operation in operations]
         assert await unit.get("writes", len(expected)) == expected
         await unit.expect_silence("writes")

@@ -12,7 +12,7 @@ from hw.cosim import verilator
 from hw.cosim.comparison import verify
 from hw.rtl import drain, element, unpacker, writer
 from hw.rtl.mux import look_ahead_mux
-from hw.rtl.parts import delay, level
+from hw.rtl.parts import credit_counter, delay
 from hw.rtl.rounding import round_to_byte
 from hw.rtl.top import DySCNN
 from sim.simulator import trace_layer
@@ -29,8 +29,10 @@ def rounding_halves_down(m, value, shift, is_signed):
     return round_to_byte(m, value - 1, shift, is_signed)
 
 
-def level_a_stage_late(m, limit, gains, losses):
-    return level(m, limit, delay(m, gains, 1, reset=True) if limit == HARDWARE.queue_beats else gains, losses)
+def count_a_stage_late(m, limit, gains, losses):
+    return credit_counter(
+        m, limit, delay(m, gains, 1, reset=True) if limit == HARDWARE.queue_beats else gains, losses
+    )
 
 
 def comparator_that_drops_a_lane():
@@ -69,7 +71,7 @@ def test_a_wrong_value_is_found_by_address(monkeypatch, module, name, make_fault
 
 
 def test_an_extra_pipeline_stage_is_found_by_cycle(monkeypatch):
-    program, result = verify_with(monkeypatch, writer, "level", level_a_stage_late)
+    program, result = verify_with(monkeypatch, writer, "credit_counter", count_a_stage_late)
     assert result.outputs_equal
     assert result.rtl_cycles == result.sim_cycles + 1
     writes = trace_layer(program, HARDWARE, 0, result.sim_cycles)["writes_issued"]

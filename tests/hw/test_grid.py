@@ -7,9 +7,10 @@ import cocotb
 import numpy as np
 
 from hasi.model.int8.arithmetic import WEIGHT_LIMIT, Element
-from hw.rtl.element import ElementPair, sum_latency
-from hw.rtl.grid import STEP_LATENCY, Grid, grid_latency
+from hw.rtl.element import ElementPair
+from hw.rtl.grid import Grid
 from hw.rtl.staging import Staging
+from scheduler import latency
 from scheduler.hardware import MUX_PATTERNS, STAGING_ENTRIES
 from tests.hw.bench import bench, word_of
 from tests.networks import BYTES, TINY
@@ -55,7 +56,7 @@ async def test_the_window_shows_the_ring_from_any_word(unit, hw):
 
 @bench(ElementPair, WIDE)
 async def test_one_multiplier_serves_two_columns_at_their_extremes(unit, hw):
-    rng, shape, lag = unit.rng, (2, hw.depth, hw.lanes), sum_latency(hw)
+    rng, shape, lag = unit.rng, (2, hw.depth, hw.lanes), latency.element(hw)
     corners = [pair for element in BYTES for pair in product((*extremes(element), 0, 1), repeat=2)]
     cases = [
         (np.broadcast_to(np.reshape(pair, (2, 1, 1)), shape), np.full(hw.lanes, weight))
@@ -82,7 +83,7 @@ async def reduce(unit, hw, words, draw_weights):
     head, expected = 0, np.zeros((hw.columns, hw.rows), int)
 
     async def supply(step):
-        await unit.tick(STEP_LATENCY)
+        await unit.tick(latency.STEP)
         unit.set(step=step)
 
     while head < length:
@@ -95,7 +96,7 @@ async def reduce(unit, hw, words, draw_weights):
         await unit.tick(int(rng.integers(2)))
         cocotb.start_soon(supply([lane_steps(*row) for row in zip(weights, selects, strict=True)]))
         await unit.put("issue", {"advance": advance, "last": head == length})
-    await unit.tick(grid_latency(hw) - 1)
+    await unit.tick(latency.grid(hw) - 1)
     sums = await unit.through([{"shift": 1}] * hw.columns, "sums", 0)
     unit.set(shift=0)
     return sums, expected.tolist()

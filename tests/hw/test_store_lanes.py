@@ -5,8 +5,8 @@ import numpy as np
 
 from hasi.model.int8.arithmetic import MAX_SHIFT, Element, requantise
 from hw.rtl.layouts import Client
-from hw.rtl.output_buffer import READ_LATENCY
-from hw.rtl.store_lanes import LANE_LATENCY, StoreLane, StoreLanes
+from hw.rtl.store_lanes import StoreLane, StoreLanes
+from scheduler import latency
 from tests.hw.bench import bench, word_of
 from tests.networks import BYTES, TINY
 
@@ -32,7 +32,7 @@ async def pool(unit, windows):
     inputs = [
         late | {"value": early["value"]} for early, late in zip([*taps, taps[0]], [{}, *taps], strict=True)
     ]
-    results = await unit.through(inputs, "result", LANE_LATENCY)
+    results = await unit.through(inputs, "result", latency.STORE_LANE)
     return [results[end - 1] for end in np.cumsum([len(values) for values, _, _ in windows])]
 
 
@@ -91,7 +91,7 @@ async def test_words_are_looked_up_added_and_packed_into_beats(unit, hw):
     ]
     cocotb.start_soon(unit.put("residuals", *map(word_of, residuals)))
     cocotb.start_soon(unit.put("taps", *taps))
-    await unit.tick(READ_LATENCY)
+    await unit.tick(latency.OUTPUT_BUFFER)
     for word in words.reshape(-1, hw.rows):
         await unit.tick(word=word)
     results = rescaled(table[words].view(np.int8), residuals, multipliers, 15, Element.INT8)

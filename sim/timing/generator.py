@@ -1,0 +1,39 @@
+"""The MUX signal generator's pace. `sim.generator` works out the advances that it replays."""
+
+from numpy.typing import NDArray
+
+from scheduler import latency
+from sim.records import Record, record_type
+from sim.timing.counters import seen, unit
+
+STATE = record_type("group", "step", "head", "next_start")
+
+
+@unit
+def step(
+    generator: Record,
+    live: Record,
+    history: NDArray,
+    now: int,
+    hw: Record,
+    layer: Record,
+    groups: NDArray,
+    advances: NDArray,
+) -> None:
+    """Starts a step when its window's words have arrived and the weight buffer has room."""
+    if live.steps_made - seen(history, now, latency.COUNTER).steps_freed == hw.weight_buffer_steps:
+        return
+    needed = live.words_scheduled + min(hw.depth, layer.steps - generator.head)
+    arrived = seen(history, now, latency.UNPACKER + latency.COUNTER).beats_unpacked
+    if now < generator.next_start or arrived < needed * hw.step_beats:
+        return
+    advance = advances[groups[generator.group].schedule, generator.step]
+    generator.next_start = now + hw.generator_cycles
+    live.steps_made += 1
+    live.words_scheduled += advance
+    generator.step += 1
+    generator.head += advance
+    if generator.head == layer.steps:
+        generator.group += 1
+        generator.step = 0
+        generator.head = 0

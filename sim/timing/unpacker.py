@@ -1,0 +1,46 @@
+"""Turns a weight stream into one dense beat a cycle, while the generator's window has room."""
+
+from numpy.typing import NDArray
+
+from scheduler import latency
+from scheduler.hardware import GENERATOR_STEPS
+from scheduler.program.format import MASKS_PER_BEAT
+from sim.records import Record, record_type
+from sim.timing.counters import seen, unit
+
+STATE = record_type("group", "beat", "masks")
+
+
+@unit
+def step(
+    unpacker: Record,
+    live: Record,
+    history: NDArray,
+    now: int,
+    hw: Record,
+    layer: Record,
+    groups: NDArray,
+    takes_beat: NDArray,
+) -> None:
+    """Takes a beat of masks, or yields a dense beat. `takes_beat` says which of those need new weights."""
+    arrived = seen(history, now, latency.DELIVERY + latency.WEIGHT_LOADER).weights_arrived
+    available = live.weights_taken < arrived
+    if layer.packed and unpacker.masks == 0:
+        if available:
+            live.weights_taken += 1
+            unpacker.masks = MASKS_PER_BEAT
+        return
+    takes = takes_beat[groups[unpacker.group].schedule, unpacker.beat] if layer.packed else 1
+    if takes and not available:
+        return
+    freed = seen(history, now, hw.generator_latency - 1 + latency.COUNTER).words_scheduled
+    if live.beats_unpacked == (freed + GENERATOR_STEPS) * hw.step_beats:
+        return
+    live.weights_taken += takes
+    live.beats_unpacked += 1
+    unpacker.masks -= 1
+    unpacker.beat += 1
+    if unpacker.beat == layer.steps * hw.step_beats:
+        unpacker.group += 1
+        unpacker.beat = 0
+        unpacker.masks = 0
