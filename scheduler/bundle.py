@@ -3,7 +3,8 @@
 import io
 import json
 import zipfile
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,37 +12,43 @@ import numpy as np
 
 from hasi.detect.profile import Profile, parse_profile, profile_text
 from hasi.files import explaining, write_folder
-from hasi.stored import Format
+from hasi.model.int8.layers import QuantisedModel
+from hasi.stored import Format, Stored
 from scheduler.bundle_records import from_stored, to_stored
 from scheduler.program import format
 from scheduler.program.plan import Plan
 from scheduler.runtime.backend import Deployment
+from scheduler.runtime.thresholds import Tables
 
-FORMAT = Format("hasi-bundle", "bundle")
+
+def _from_version_1(stored: Stored) -> Stored:
+    """Version 1 held no layers and no hash. Its layers are recovered from its Program as it is loaded."""
+    return stored | {"model_sha256": None, "lacks_layers": True}
+
+
+FORMAT = Format("hasi-bundle", "bundle", (_from_version_1,))
 FILE = "bundle.npz"
 
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    deployment: Deployment  # its model has the input and output scales, but no layers: the plan holds those
+    deployment: Deployment
     plan: Plan
     profile: Profile
     labels: tuple[str, ...]
+    model_sha256: str | None  # `Model.sha256`. Version 1 did not store it
 
     def save(self, folder: str | Path) -> None:
         arrays: dict[str, Any] = {}
         parts = {"plan": self.plan, "model": self.deployment.model, "tables": self.deployment.tables}
         manifest = FORMAT.header | {"program_version": format.VERSION, "labels": self.labels}
+        manifest["model_sha256"] = self.model_sha256
         manifest |= {name: to_stored(part, name, arrays) for name, part in parts.items()}
         arrays["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
         arrays["profile"] = np.frombuffer(profile_text(self.profile).encode(), np.uint8)
         content = io.BytesIO()
         np.savez(content, **arrays)
         write_folder(Path(folder), {FILE: content.getvalue()})
-
-
-def make_bundle(deployment: Deployment, plan: Plan, profile: Profile, labels: tuple[str, ...]) -> Bundle:
-    return Bundle(replace(deployment, model=replace(deployment.model, layers=())), plan, profile, labels)
 
 
 def load_bundle(folder: str | Path) -> Bundle:
@@ -57,10 +64,28 @@ def load_bundle(folder: str | Path) -> Bundle:
             return values
 
         stored = FORMAT.upgrade(json.loads(array("manifest").tobytes()))
-        if (version := stored["program_version"]) != format.VERSION:
+        tables = from_stored(stored["tables"], array)
+        if stored.get("lacks_layers"):
+            model, plan = _upgraded(stored, array, tables)
+        elif (version := stored["program_version"]) == format.VERSION:
+            model, plan = (from_stored(stored[name], array) for name in ("model", "plan"))
+        else:
             raise ValueError(f"it has Program version {version}, and this release runs {format.VERSION}")
-        plan, model, tables = (from_stored(stored[name], array) for name in ("plan", "model", "tables"))
         profile = parse_profile(array("profile").tobytes().decode(), "its profile")
         labels = tuple(map(str, stored["labels"]))
         deployment = Deployment(model, profile.preprocessing, tables, plan.hardware, profile.scores)
-    return Bundle(deployment, plan, profile, labels)
+        return Bundle(deployment, plan, profile, labels, stored["model_sha256"])
+
+
+def _upgraded(
+    stored: Stored, array: Callable[[str], np.ndarray], tables: Tables
+) -> tuple[QuantisedModel, Plan]:
+    try:
+        from scheduler.compiler.upgrade import read_version_1
+
+        return read_version_1(stored, array, tables)
+    except ImportError as error:
+        raise ValueError(
+            "it is version 1, and this machine has no compiler to upgrade it. On your computer, run "
+            "'hasi compile OLD_BUNDLE -o NEW_BUNDLE', and build the bitstream again"
+        ) from error

@@ -72,10 +72,17 @@ def to_stored(value: Any, field: str, arrays: dict[str, Any]) -> Any:
     return value
 
 
-def from_stored(value: Any, array: Callable[[str], np.ndarray]) -> Any:
+def build_record(tag: str, stored: dict[str, Any]) -> Any:
+    kind, names = RECORDS[tag]
+    return kind(*(stored[name] for name in names.split()))
+
+
+def from_stored(
+    value: Any, array: Callable[[str], np.ndarray], build: Callable[[str, dict], Any] = build_record
+) -> Any:
     """Undoes `to_stored`."""
     if isinstance(value, list):
-        return tuple(from_stored(item, array) for item in value)
+        return tuple(from_stored(item, array, build) for item in value)
     if not isinstance(value, dict):
         return value
     ((tag, content),) = value.items()
@@ -83,7 +90,5 @@ def from_stored(value: Any, array: Callable[[str], np.ndarray]) -> Any:
         return array(content)
     if tag == "element":
         return Element[content]
-    if tag == "dict":
-        return {key: from_stored(item, array) for key, item in content.items()}
-    kind, names = RECORDS[tag]
-    return kind(*(from_stored(content[name], array) for name in names.split()))
+    items = {key: from_stored(item, array, build) for key, item in content.items()}
+    return items if tag == "dict" else build(tag, items)

@@ -29,9 +29,14 @@ def load_hardware(source: str | Path) -> Hardware:
         stored = _toml(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
-    with FORMAT.reading(path):  # a file that people write need not name its format or version
-        settings = FORMAT.upgrade({"format": FORMAT.name, "version": 1, "name": path.stem} | stored)
-        return _from_settings({key: value for key, value in settings.items() if key not in FORMAT.header})
+    with FORMAT.reading(path):
+        return hardware_from({"name": path.stem} | stored)
+
+
+def hardware_from(stored: Mapping[str, Any]) -> Hardware:
+    """Reads a file's keys. People write these files, so one need not name its format, or version 1."""
+    settings = FORMAT.upgrade({"format": FORMAT.name, "version": 1, **stored})
+    return _from_settings({key: value for key, value in settings.items() if key not in FORMAT.header})
 
 
 def _from_settings(settings: dict[str, Any]) -> Hardware:

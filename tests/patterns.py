@@ -26,7 +26,7 @@ def arrays(count=48, seed=0):
 
 
 @cache
-def graph():
+def graph(sees_green=True):
     """Two random convolutions, and a last layer fitted by least squares."""
     rng = np.random.default_rng(0)
     body = {
@@ -36,6 +36,7 @@ def graph():
         "relu2": RELU,
         "flat": ops.Flatten(),
     }
+    body["first"].weight[:, 1] *= sees_green
     images, labels = arrays(600, seed=1)
     features = FloatExecutor(chain(SHAPE, **body))(torch.tensor(images).permute(0, 3, 1, 2) / 255).numpy()
     centred = features - features.mean(0)

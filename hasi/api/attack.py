@@ -196,7 +196,7 @@ class _Attacker:
             defence = Defence(second_pass, 1, 0, typical, headroom=0)
         else:
             defence = Defence(second_pass, expected.slope, expected.intercept, typical, headroom=typical)
-        radius = settings.rms * LEVEL * float(np.prod(self.profile.preprocessing.shape)) ** 0.5
+        radius = min(settings.rms * LEVEL, 1) * float(np.prod(self.profile.preprocessing.shape)) ** 0.5
         return Eot(defence, radius, settings.samples, settings.margin * typical)
 
 

@@ -1,27 +1,39 @@
 """What a board needs to run a model."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from hasi.api.deployment.backends import check_bundle
 from hasi.api.deployment.profiles import ProfileSource, deploy
 from hasi.api.models import Model
 from hasi.detect.trust import DEFAULT_LIMITS, Limits
 from hasi.files import check_folder
-from scheduler.bundle import Bundle, make_bundle
+from scheduler.bundle import Bundle
 from scheduler.compiler.planner import make_plan
 from scheduler.hardware import Hardware
 
 
 def compile_model(
-    model: Model,
+    model: Model | Bundle,
     folder: str | Path,
     *,
     hardware: Hardware | None = None,
     profile: ProfileSource = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Bundle:
-    """Compiles a model for a design, and writes the bundle into `folder`."""
+    """Compiles a model for a design, and writes the bundle into `folder`.
+
+    Given a bundle, it writes that in the current format, for its own design unless `hardware` names another.
+    """
     check_folder(Path(folder))
-    deployment, fitted = deploy(model, hardware or Hardware(), profile, limits)
-    bundle = make_bundle(deployment, make_plan(deployment.model, deployment.hardware), fitted, model.labels)
+    if isinstance(model, Bundle):
+        check_bundle(model, profile, limits)
+        deployment = replace(model.deployment, hardware=hardware or model.deployment.hardware)
+        fitted, sha256 = model.profile, model.model_sha256
+    else:
+        (deployment, fitted), sha256 = deploy(model, hardware or Hardware(), profile, limits), model.sha256
+    bundle = Bundle(
+        deployment, make_plan(deployment.model, deployment.hardware), fitted, model.labels, sha256
+    )
     bundle.save(folder)
     return bundle

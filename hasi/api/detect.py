@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hasi.api.deployment.backends import BACKENDS, BITSTREAM, open_backend
+from hasi.api.deployment.backends import BACKENDS, BITSTREAM, check_bundle, open_backend
 from hasi.data.dataset import ImageSet
 from hasi.detect.trust import DEFAULT_LIMITS, Limits
 from hasi.errors import InputError
@@ -56,13 +56,11 @@ def detect(
         raise InputError(f"unknown backend {backend!r}: name {', '.join(BACKENDS)}")
     if isinstance(model, Bundle):
         deployment, fitted, plan = model.deployment, model.profile, model.plan
-        if profile:
-            raise InputError("a bundle holds its own profile; compile it again to use another")
+        check_bundle(model, profile, limits)
         if hardware and hardware.digest != plan.hardware.digest:
             raise InputError(
                 f"the bundle was built for hardware {plan.hardware.name!r}, not {hardware.name!r}"
             )
-        limits.hold(fitted, len(model.labels), "the bundle's profile")
     else:
         from hasi.api.deployment.profiles import deploy
 

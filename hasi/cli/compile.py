@@ -15,31 +15,37 @@ def compile_model(
     model: options.ModelArgument,
     limits: options.Trust,
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the bundle goes.")],
-    hardware: options.Hardware = "zcu104",
+    hardware: options.BundleHardware = None,
     profile: options.Profile = None,
     json: options.Json = None,
 ) -> None:
-    """Write what a board needs: the Program, the threshold tables and the detector's profile."""
+    """Write what a board needs: the Program, the threshold tables and the detector's profile.
+
+    MODEL may also be an earlier bundle, to upgrade it or to move it to other hardware.
+    """
     from scheduler.hardware_file import load_hardware
 
-    output, design = Output(json, reads=(*model.files, hardware, profile)), load_hardware(hardware)
+    output = Output(json, reads=(*model.files, hardware, profile))
+    design = load_hardware(hardware) if hardware else None
     from hasi.api import compile as api  # after the quick checks, since it brings in PyTorch
     from scheduler.bundle import FILE
 
-    loaded = model.load()
+    loaded = model.load_model_or_bundle()
     with spinner("Compiling"):
-        plan = api.compile_model(loaded, folder, hardware=design, profile=profile, limits=limits).plan
+        bundle = api.compile_model(loaded, folder, hardware=design, profile=profile, limits=limits)
+    plan, name = bundle.plan, bundle.deployment.model.name
     output.write_json(
         {
             "file": str(folder / FILE),
-            "hardware": design.name,
+            "hardware": plan.hardware.name,
+            "model_sha256": bundle.model_sha256,
             "layers": len(plan.layers),
             "host_ops": [{"name": name, "op": kind} for name, kind in plan.host_ops],
             "dram_bytes": plan.size_bytes,
         }
     )
     output.print_facts(
-        Model=f"{loaded.graph.name}, as {len(plan.layers)} accelerator layers for {design.name}",
+        Model=f"{name}, as {len(plan.layers)} accelerator layers for {plan.hardware.name}",
         Host=", ".join(f"{name} ({kind})" for name, kind in plan.host_ops) or "no layers",
         Memory=f"{abbreviate(plan.size_bytes)}B of contiguous DRAM",
         Bundle=str(folder / FILE),

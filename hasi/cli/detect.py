@@ -24,9 +24,7 @@ def detect(
     backend: Annotated[
         str, typer.Option(metavar="software|sim|rtl|board", help="All give the same results.")
     ] = "software",
-    hardware: Annotated[
-        str | None, typer.Option(metavar="PRESET|FILE", help="Left out, a bundle's own, or else zcu104.")
-    ] = None,
+    hardware: options.BundleHardware = None,
     bitstream: Annotated[Path, typer.Option(metavar="FILE", help="For the board backend.")] = Path(
         "dyscnn.bit"
     ),

@@ -25,7 +25,9 @@ def exit_codes() -> Iterator[None]:
         _fail(str(error), INTERNAL_ERROR)
     except MemoryError:
         _fail("there is not enough memory for this input with these options", BAD_INPUT)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            _fail(f"cannot use {error.filename}: {error.strerror}", BAD_INPUT)
         traceback.print_exc()
         sys.exit(INTERNAL_ERROR)
 

@@ -24,9 +24,7 @@ MODEL_HELP = "vgg16, resnet50, resnet18 or an .onnx file. Timing commands also t
 Images = Annotated[Path, typer.Option("--images", metavar="DATA", help=DATA_HELP)]
 Seed = Annotated[
     int | None,
-    typer.Option(
-        min=0, max=2**63 - 1, metavar="N", help="Makes the run repeatable, and its noise predictable."
-    ),
+    typer.Option(min=0, metavar="N", help="Makes the run repeatable, and its noise predictable."),
 ]
 Json = Annotated[
     Path | None,
@@ -39,6 +37,10 @@ Report = Annotated[
 Hardware = Annotated[
     str,
     typer.Option("--hardware", metavar="PRESET|FILE", help="tiny, ultra96, kv260, zcu104 or a TOML file."),
+]
+BundleHardware = Annotated[
+    str | None,
+    typer.Option("--hardware", metavar="PRESET|FILE", help="Left out, a bundle's own, or else zcu104."),
 ]
 Profile = Annotated[
     Path | None,

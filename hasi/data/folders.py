@@ -109,9 +109,8 @@ def _named_homes(root: Path, folders: set[Path]) -> dict[Path, Path]:
 
 def _steps(root: Path, folder: Path) -> list[Path]:
     """Returns each folder on the way down from `root`."""
-    return [root / step for step in reversed([folder.relative_to(root), *folder.relative_to(root).parents])][
-        1:
-    ]
+    parts = folder.relative_to(root).parts
+    return [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
 
 
 def _from_tables(tables: list[Path], images: list[Path]) -> dict[Path, Label]:

@@ -11,7 +11,7 @@ from hasi.data.preprocess import Pixels
 SIDE = 16
 NEAR_COPY = 0.95  # correlation. Two signs of one class rarely reach it, and frames of a still camera do
 MOST_DISTINCT = 1000  # counting stops here
-SAME_SOURCE_LEVELS = 24  # mean difference, of 255
+ALTERED_LEVELS = 12  # a faint attack moves few of a thumbnail's values further, and a patch only its own
 
 Thumbnails = NDArray[np.uint8]  # a row for each picture
 
@@ -41,10 +41,9 @@ class DistinctCount:
 
 def same_sources(earlier: Thumbnails, later: Thumbnails) -> Iterable[tuple[int, int]]:
     """Yields the pairs of rows that are alterations of one picture: close, and far closer than any others."""
-    from scipy.spatial.distance import cdist
-
+    known = earlier.astype(np.int16)
     for row, picture in enumerate(later):
-        distances = cdist(picture[None], earlier, "cityblock")[0] / len(picture)
+        distances = (abs(known - picture) > ALTERED_LEVELS).mean(axis=1) + 0.01  # so that 0 and 0 are a tie
         nearest, second = np.partition([*distances, np.inf], 1)[:2]
-        if nearest <= min(SAME_SOURCE_LEVELS, 0.6 * second):
+        if nearest <= min(0.5, 0.6 * second):
             yield int(distances.argmin()), row

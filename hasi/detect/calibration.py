@@ -20,7 +20,7 @@ def allowed_false_positives(images: int, fpr: float) -> int:
     """
     if not 0 < fpr < 1:
         raise InputError(f"the false-positive rate must be above 0 and below 1, not {fpr}")
-    allowed = floor(fpr * (images + 1) + 1e-9) - 1
+    allowed = min(floor(fpr * (images + 1) + 1e-9), images) - 1
     if allowed < 0:
         needed = ceil(min(1 / fpr, 1e18) - 1e-9) - 1
         raise InputError(

@@ -27,9 +27,8 @@ class Limits:
 
     def about_accuracy(self, accuracy: float | None, classes: int) -> str | None:
         """Like the next three, returns what falls short and how to accept it, or else None."""
-        least = (
-            (1 + 1 / classes) / 2 if self.min_accuracy is None else self.min_accuracy
-        )  # halfway from chance
+        halfway_from_chance = (1 + 1 / classes) / 2
+        least = halfway_from_chance if self.min_accuracy is None else self.min_accuracy
         if accuracy is None or accuracy >= least:
             return None
         return (

@@ -85,7 +85,7 @@ class Histogram:
 
 def matched_threshold(benign: Sequence[Judged], fpr: float) -> float:
     """Returns the lowest that flags at most that share."""
-    return sorted(one.score for one in benign)[-1 - floor(fpr * len(benign) + 1e-9)]
+    return sorted(one.score for one in benign)[max(0, len(benign) - 1 - floor(fpr * len(benign) + 1e-9))]
 
 
 def false_positives(benign: Sequence[Judged]) -> Rate:

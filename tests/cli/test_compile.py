@@ -89,7 +89,7 @@ def flip_a_bit():
 
 def come_from_the_future():
     arrays = dict(np.load(BUNDLE))
-    manifest = json.loads(arrays["manifest"].tobytes()) | {"version": 2}
+    manifest = json.loads(arrays["manifest"].tobytes()) | {"version": 99}
     np.savez(BUNDLE, **arrays | {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8)})
 
 
@@ -99,7 +99,7 @@ def come_from_the_future():
         (truncate, "not a usable bundle"),
         (lambda: BUNDLE.write_text("notes"), "not a zip file"),
         (flip_a_bit, "CRC"),
-        (come_from_the_future, "version 2"),
+        (come_from_the_future, "version 99"),
         (BUNDLE.unlink, "No such file"),
     ],
 )

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("pattern_files")
 
 COMMAND = [sys.executable, "-c", "from hasi.cli.main import main; main()"]
 STUCK = """
-import numba
+import numba, signal
 from hasi.api import topology
 from hasi.cli.main import main
 
@@ -30,6 +30,7 @@ def stuck(*arguments, **options):
     print("running", flush=True)
     forever(1)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 topology.simulate_topology = stuck
 main(["simulate", "net.csv"])
 """
@@ -104,6 +105,7 @@ def test_a_users_own_scheduler_is_named_and_not_run():
     [
         (AcceleratorError("it stopped"), 4, False),
         (MemoryError(), 2, False),
+        (OSError(36, "File name too long", "x"), 2, False),
         (EOFError(), 4, True),
         (BrokenPipeError(32, ""), 4, True),
     ],
@@ -119,3 +121,13 @@ def test_no_failure_exits_with_1(hasi, monkeypatch, error, code, traceback):
 
 def test_the_version(hasi):
     assert hasi("--version").out == f"hasi {package.__version__}\n"
+
+
+def test_rates_at_the_very_edge_of_their_range_work(hasi):
+    edge, model = 1 - 1e-13, ("net.onnx", "--profile", "net.json", "--seed", 2**128)
+    assert hasi("calibrate", "net.onnx", "--images", "images.npz", "--fpr", edge, "-o", "net.json").code == 0
+    attack = ("attack", *model, "--images", "images.npz", "--count", 1, "--iterations", 20)
+    assert "0 of 1 fool" in hasi(*attack, "--attack", "eot", "--rms", 1e300, "-o", "wild").out
+    assert hasi(*attack, "--attack", "cw-l2", "-o", "made").code == 0
+    sets = ("--benign", "images.npz", "--adversarial", "made", "--hardware", "tiny")
+    assert hasi("evaluate", *model, *sets, "--method", "margin", "--matched-fpr", edge).code == 0

@@ -81,7 +81,8 @@ def rescaling_inside(labelled):
 
 
 def blue_first():
-    save_onnx(edited("first", weight=FIRST.weight[:, ::-1].copy()), "net.onnx")
+    source = graph(sees_green=False)
+    save_onnx(edited("first", source, weight=source.nodes[0].op.weight[:, ::-1].copy()), "net.onnx")
 
 
 def spoilt_in_int8():

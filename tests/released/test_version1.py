@@ -2,13 +2,19 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from hasi.passes import Noise, Request
+from scheduler.bundle import load_bundle
 from scheduler.hardware import MUX_PATTERNS
 from scheduler.hardware_file import load_hardware
+from sim.backend import SimBackend
 
 MODEL = ("model.onnx", "--profile", "profile.json")
 
@@ -65,3 +71,31 @@ def test_a_sweeps_points_are_never_overwritten(hasi):
     assert outcome.code == 2
     assert "version of HASI" in outcome.err
     assert {path: path.read_bytes() for path in before} == before
+
+
+def test_an_upgraded_bundle_runs_on_the_simulator_with_the_stored_scores(hasi):
+    assert hasi("compile", "bundle", "-o", "new", "--json", "-").json["hardware"] == "tiny"
+    found = hasi("detect", "new", "images.npz", "--method", "margin", "--backend", "sim", "--json", "-").json
+    stored = json.loads(Path("margin.json").read_text())["images"]
+    assert [each["score"] for each in found["images"]] == pytest.approx(
+        [each["score"] for each in stored], rel=1e-12
+    )
+
+
+def test_a_board_is_told_how_to_upgrade_a_bundle():
+    code = "import sys; sys.modules['numba'] = None; from scheduler.bundle import *; load_bundle('bundle')"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "InputError" in done.stderr
+    assert "run 'hasi compile OLD_BUNDLE -o NEW_BUNDLE'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("version1/programs/*")), ids=lambda path: path.name
+)
+def test_the_layers_of_a_bundle_are_recovered_exactly(path):
+    """These are random networks that between them take every route through the old compiler."""
+    bundle, stored = load_bundle(path), np.load(path / "results.npz")
+    thresholds = {name: stored[f"thresholds {name}"] for name in bundle.deployment.tables}
+    requests = [Request(stored["input"]), Request(stored["input"], Noise(thresholds, 0, 0))]
+    passes = SimBackend(bundle.deployment, plan=bundle.plan).run(requests)
+    assert np.array_equal([one.outputs for one in passes], stored["outputs"])

@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hasi.detect.trust import Limits
+from hasi.errors import InputError
 from hasi.passes import Backend
 from hw.driver import DriverBackend
 from hw.pynq_transport import PynqTransport
+from scheduler.bundle import Bundle
 from scheduler.program.plan import Plan
 from scheduler.runtime.backend import Deployment
 
@@ -26,9 +29,9 @@ def open_backend(
     plan: Plan | None = None,
     bitstream: str | Path = BITSTREAM,
 ) -> Iterator[Backend]:
-    """`plan` is a bundle's. A bundle has no layers for `software` to run, so it gets the simulator."""
+    """Opens one of `BACKENDS`. `plan` is a bundle's, and is otherwise made here."""
     hardware = deployment.hardware
-    if name == "software" and plan is None:
+    if name == "software":
         from scheduler.software import SoftwareBackend
 
         yield SoftwareBackend(deployment, seed)
@@ -48,3 +51,10 @@ def open_backend(
         from sim.backend import SimBackend
 
         yield SimBackend(deployment, seed, plan=plan)
+
+
+def check_bundle(bundle: Bundle, profile: object, limits: Limits) -> None:
+    """Holds a bundle's own profile to the limits, and refuses any other `profile`."""
+    if profile:
+        raise InputError("a bundle holds its own profile; compile its model again to use another")
+    limits.hold(bundle.profile, len(bundle.labels), "the bundle's profile")

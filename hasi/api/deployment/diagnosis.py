@@ -62,9 +62,7 @@ def likely_cause(model: Model, images: ImageSet, predictions: NDArray[np.int64])
 
 
 def better_preprocessing(model: Model, images: ImageSet) -> str | None:
-    """Returns advice if a usual preprocessing is clearly more accurate or, without labels, finds more
-    classes.
-    """
+    """Returns advice if a usual preprocessing is far more accurate or, unlabelled, finds more classes."""
     sample, given, merits = _sample(images), model.preprocessing, {}
     labels = sample.labels
     for each in _alternatives(given):
@@ -86,6 +84,5 @@ def _alternatives(given: Preprocessing) -> list[Preprocessing]:
     """Returns the given preprocessing, and then the usual kinds in each channel order."""
     plain, colour = Preprocessing(given.shape, resize=given.resize, crop=given.crop), given.shape[0] == 3
     usual = [replace(plain, **each) for each in _SCALINGS if colour or len(each.get("mean", ())) < 3]
-    return list(
-        dict.fromkeys([given, *usual, *(replace(each, bgr=True) for each in [given, *usual] if colour)])
-    )
+    pairs = ((each, replace(each, bgr=colour)) for each in [given, *usual])
+    return list(dict.fromkeys(each for pair in pairs for each in pair))
