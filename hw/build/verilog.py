@@ -6,7 +6,7 @@ from importlib.metadata import version
 from amaranth.back import verilog
 from amaranth.lib import wiring
 
-from hasi import cache
+from hasi.cache import cached
 from hasi.digests import code_digest
 from hasi.files import write_whole
 from hw.rtl.top import DySCNN
@@ -34,12 +34,10 @@ def accelerator(hardware: Hardware) -> str:
 
     Elaborating it is slow, so the text is cached under all that it depends on.
     """
-    cached = cache.cached(
-        "verilog", hardware.digest, hardware.board, version("amaranth"), code_digest(__name__)
-    )
-    if not cached.exists():
-        write_whole(cached, convert(DySCNN(hardware), TOP).encode())
-    return cached.read_text()
+    path = cached("verilog", hardware.digest, hardware.board, version("amaranth"), code_digest(__name__))
+    if not path.exists():
+        write_whole(path, convert(DySCNN(hardware), TOP).encode())
+    return path.read_text()
 
 
 def modules(source: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from hasi import cache
+from hasi.cache import cached
 from hasi.errors import InputError
 from hw.build import verilog
 from hw.cosim import tools
@@ -42,7 +42,7 @@ def build(
         *("--output-split-cfuncs", "100", "-MAKEFLAGS", f"OPT_FAST={level} OPT_GLOBAL=-O0"),
         *(["--trace"] if traced else []),
     ]
-    executable = cache.cached("harness", files, options, tools.version("verilator"))
+    executable = cached("harness", files, options, tools.version("verilator"))
     if executable.exists():
         return executable
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory(dir=executable.parent) as staging:

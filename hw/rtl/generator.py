@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from hw.rtl.layouts import LAYER, Flow, Layouts
 from hw.rtl.mux import look_ahead_mux
 from hw.rtl.parts import choose, credit_counter, delay, register, wire
+from hw.rtl.ram import add_memory
 from scheduler.hardware import GENERATOR_STEPS, Hardware
 
 
@@ -35,10 +36,8 @@ class Generator(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, hw, width = Module(), self._hw, self._hw.rows * self._hw.lanes
-        m.submodules.masks = masks = memory.Memory(shape=width, depth=GENERATOR_STEPS, init=[])
-        m.submodules.weights = weights = memory.Memory(
-            shape=self._layouts.beat, depth=GENERATOR_STEPS * hw.step_beats, init=[]
-        )
+        masks = add_memory(m, "masks", width, GENERATOR_STEPS, "distributed")
+        weights = add_memory(m, "weights", self._layouts.beat, GENERATOR_STEPS * hw.step_beats, "distributed")
         word_arrived = self._receive(m, masks, weights)
 
         head, done = Signal(range(GENERATOR_STEPS)), Signal(32)  # `done` counts the reduction's words

@@ -7,18 +7,19 @@ from typing import Any
 
 from amaranth import Module, Mux, Signal
 from amaranth.hdl import ShapeLike
-from amaranth.lib import memory, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import subset
 from hw.rtl.parts import delay, taken, wire
+from hw.rtl.ram import LUT_RAM_DEPTH, add_memory
 from scheduler.hardware import GROUP_QUEUE, TILE_QUEUE
 
 
 def small_queue(m: Module, name: str, source: Any, depth: int, fields: tuple[str, ...]) -> Any:
     """A stream of some fields of a flow, through distributed RAM. Latency: 1."""
     layout = subset(source.payload.shape(), fields)
-    m.submodules[name] = ram = memory.Memory(shape=layout.size, depth=depth, init=[])
+    ram = add_memory(m, name, layout.size, depth, "distributed")
     write, read = ram.write_port(), ram.read_port(domain="comb")
     kept, out = Signal(layout), stream.Signature(layout).create(path=(name,))
     tail, head = (Signal(range(2 * depth), name=f"{name}_{end}") for end in ("tail", "head"))
@@ -42,7 +43,7 @@ def group_queue(m: Module, groups: Any, *fields: str) -> Any:
 
 
 class BeatQueue(wiring.Component):
-    """A queue in block RAM whose tail can be filled out of order.
+    """A queue whose tail can be filled out of order.
 
     `put` writes `data` at `offset` places past the tail, and `commit` moves the tail.
     Latency: 2, from `commit` to `head`.
@@ -66,7 +67,8 @@ class BeatQueue(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.ram = ram = memory.Memory(shape=self._shape, depth=self._depth, init=[])
+        style = "block" if self._depth > LUT_RAM_DEPTH else "distributed"
+        ram = add_memory(m, "ram", self._shape, self._depth, style)
         write, read = ram.write_port(), ram.read_port()
         tail, head = Signal(range(2 * self._depth)), Signal(range(2 * self._depth))
         next_head = wire(m, Mux(taken(self.head), head + 1, head), head.shape())

@@ -1,15 +1,28 @@
-"""The RAM that the large buffers are made of."""
+"""Memories. Each states its `ram_style`.
+
+Left to choose, Vivado may move a memory that is read within a cycle into block RAM, where reading a word
+that was just written is undefined.
+"""
 
 from amaranth import Module
+from amaranth.hdl import ShapeLike
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
 from scheduler.boards import BOARDS
 from scheduler.hardware import Hardware
 
+LUT_RAM_DEPTH = 64  # what one LUT holds
+
+
+def add_memory(m: Module, name: str, shape: ShapeLike, depth: int, style: str) -> memory.Memory:
+    """Adds a memory to `m`, in "distributed", "block" or "ultra" RAM."""
+    m.submodules[name] = words = memory.Memory(shape=shape, depth=depth, init=[], attrs={"ram_style": style})
+    return words
+
 
 def activation_style(hw: Hardware) -> str:
-    """The activation buffers go in UltraRAM where the board has any."""
+    """Returns the style of the activation buffers: UltraRAM where the board has any."""
     return "ultra" if BOARDS[hw.board].resources.uram else "block"
 
 
@@ -31,9 +44,7 @@ class Ram(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.words = words = memory.Memory(
-            shape=self._width, depth=self._depth, init=[], attrs={"ram_style": self._style}
-        )
+        words = add_memory(m, "words", self._width, self._depth, self._style)
         write, read = words.write_port(granularity=self._width // len(self.write)), words.read_port()
         m.d.comb += [
             write.en.eq(self.write),

@@ -3,16 +3,15 @@
 from typing import Any
 
 from amaranth import Cat, Module, Signal
-from amaranth.lib import data, stream, wiring
-from amaranth.lib.fifo import SyncFIFO
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from hw.register_map import ADDRESS_BITS
 from hw.rtl import axi
-from hw.rtl.layouts import Client, Flow, Layouts, subset
-from hw.rtl.parts import taken, wire
-from hw.rtl.queues import BeatQueue
+from hw.rtl.layouts import Client, Flow, Layouts
+from hw.rtl.parts import credit_counter, taken, wire
+from hw.rtl.queues import BeatQueue, small_queue
 from scheduler.hardware import BURST_BEATS, Hardware
 
 
@@ -71,9 +70,9 @@ class Reader(wiring.Component):
         read, granted = Signal(self._layouts.read, reset_less=True), Signal()
         with m.If(~granted):
             m.d.sync += [read.eq(self.requests.payload), granted.eq(taken(self.requests))]
-        tag_layout = subset(self._layouts.read, ("beats", "client", "mark"))
-        m.submodules.tags = tags = SyncFIFO(width=tag_layout.size, depth=hw.outstanding_bursts)
-        tag = data.View(tag_layout, tags.r_data)
+        sent = Flow(self._layouts.read).create()
+        tags = small_queue(m, "tags", sent, max(2, hw.outstanding_bursts), ("beats", "client", "mark"))
+        tag, outstanding = tags.payload, credit_counter(m, hw.outstanding_bursts, sent.valid, tags.ready)
         ends = [address[: exact_log2(BURST_BEATS)] + read.beats for address in read.addresses]
         illegal = wire(m, (read.beats == 0) | Cat(end > BURST_BEATS for end in ends).any())
         asking = Cat(port.arvalid for port in self.ports).any()
@@ -82,11 +81,11 @@ class Reader(wiring.Component):
         with m.If(granted & ~asking):
             m.d.sync += granted.eq(0)
         m.d.comb += [
-            self.requests.ready.eq(tags.w_rdy & ~granted & ~self.halt),
-            tags.w_en.eq(sends),
-            tags.w_data.eq(Cat(read.beats, read.client, read.mark)),
+            self.requests.ready.eq((outstanding != hw.outstanding_bursts) & ~granted & ~self.halt),
+            sent.valid.eq(sends),
+            sent.payload.eq(read),
             self.failed.eq(refused | granted & illegal),
-            self.idle.eq(~tags.r_rdy & ~granted),
+            self.idle.eq(~tags.valid & ~granted),
         ]
         heads = []
         for index, port in enumerate(self.ports):
@@ -107,14 +106,14 @@ class Reader(wiring.Component):
         present = wire(m, Cat(head.valid for head in heads).all())
         m.d.comb += [
             self.beat_read.eq(present & ((tag.client != Client.INPUT) | part.all())),
-            tags.r_en.eq(self.beat_read & (beat + 1 == tag.beats)),
+            tags.ready.eq(self.beat_read & (beat + 1 == tag.beats)),
             self.delivery.payload.eq(delivered),
         ]
         with m.If(self.beat_read):
             m.d.sync += [part.eq(0), beat.eq(beat + 1)]
         with m.Elif(present):
             m.d.sync += part.eq(part + 1)
-        with m.If(tags.r_en):
+        with m.If(tags.ready):
             m.d.sync += beat.eq(0)
         m.d.sync += self.delivery.valid.eq(present)
         with m.If(present):
@@ -123,7 +122,7 @@ class Reader(wiring.Component):
                 delivered.client.eq(tag.client),
                 delivered.index.eq(beat),
                 delivered.part.eq(part),
-                delivered.last.eq(tags.r_en),
+                delivered.last.eq(tags.ready),
                 delivered.mark.eq(tag.mark),
             ]
         return m

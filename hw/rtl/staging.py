@@ -1,12 +1,13 @@
 """The staging window that the rows of two neighbouring columns share."""
 
 from amaranth import Cat, Module, Signal, Value
-from amaranth.lib import data, memory, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from hw.rtl.layouts import ACTIVATION_PAIR, Layouts
 from hw.rtl.parts import choose, register
+from hw.rtl.ram import add_memory
 from scheduler.hardware import STAGING_ENTRIES, Hardware
 
 
@@ -38,7 +39,7 @@ class Staging(wiring.Component):
             low, high = (entry.word_select(index, 8) for entry in (self.low, self.high))
             m.d.comb += pairs[index].low.eq(Cat(low, low[7] & self.is_signed))
             m.d.comb += pairs[index].high.eq(Cat(high, high[7] & self.is_signed) - (low[7] & self.is_signed))
-        m.submodules.ring = ring = memory.Memory(shape=pairs.shape().size, depth=STAGING_ENTRIES, init=[])
+        ring = add_memory(m, "ring", pairs.shape().size, STAGING_ENTRIES, "distributed")
         write = ring.write_port()
         m.d.comb += [write.en.eq(self.put), write.addr.eq(self.tail), write.data.eq(pairs)]
 

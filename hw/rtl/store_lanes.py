@@ -3,12 +3,13 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, signed
-from amaranth.lib import data, memory, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hasi.model.int8.arithmetic import MULTIPLIER_BITS, Element
 from hw.rtl.layouts import LAYER, SHIFT, Client, Flow, Layouts
 from hw.rtl.parts import Copy, choose, delay, register, wire
+from hw.rtl.ram import add_memory
 from hw.rtl.reader import arrives
 from hw.rtl.rounding import round_to_byte
 from scheduler import latency
@@ -54,7 +55,7 @@ class StoreLane(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, settings = Module(), self.settings
-        m.submodules.table = table = memory.Memory(shape=8, depth=TABLE_BEATS, init=[])
+        table = add_memory(m, "table", 8, TABLE_BEATS, "distributed")
         write, read = table.write_port(), table.read_port(domain="comb")
         m.d.comb += [write.en.eq(self.table.valid), write.addr.eq(self.table.payload.index)]
         m.d.comb += [write.data.eq(self.table.payload.value), read.addr.eq(self.value)]

@@ -1,12 +1,12 @@
 """The weight buffer: a ring of scheduled steps, which hold only active weights."""
 
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import memory, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import Flow, Layouts
 from hw.rtl.parts import Copy, register, wire
-from hw.rtl.ram import Ram
+from hw.rtl.ram import Ram, add_memory
 from scheduler.hardware import Hardware
 
 
@@ -39,9 +39,7 @@ class WeightBuffer(wiring.Component):
         with m.If(self.issue.valid):
             m.d.sync += [cursor.eq(following), head.eq(head + issue.frees)]
 
-        m.submodules.controls = controls = memory.Memory(
-            shape=self._layouts.control.size, depth=depth, init=[]
-        )
+        controls = add_memory(m, "controls", self._layouts.control.size, depth, "distributed")
         write, read = controls.write_port(), controls.read_port(domain="comb")
         m.d.comb += [write.addr.eq(tail), write.data.eq(arriving.control), write.en.eq(self.steps.valid)]
         wanted = wire(m, Mux(self.present, following, cursor))

@@ -27,6 +27,7 @@ def folder(tmp_path):
 
 def vivado(folder, *arguments, **outcome):
     usual = {"SETUP": "1.5", "HOLD": "0.000", "PROGRESS": "100%", "BOARDS": " ".join(BOARD_PARTS.values())}
+    usual["LOG"] = "WARNING: [Synth 8-7129] Port rid in module dyscnn is either unconnected or has no load"
     command = ["tclsh", Path(__file__).with_name("vivado.tcl"), Path(folder.name, "build.tcl"), *arguments]
     return subprocess.run(
         command, cwd=folder.parent, env=os.environ | usual | outcome, capture_output=True, text=True
@@ -84,6 +85,7 @@ def test_another_clock_replaces_the_results_and_is_reported_as_the_dividers_make
         ({"HOLD": "-0.001"}, "hold slack -0.001 ns"),
         ({"SETUP": ""}, "not constrained"),
         ({"PROGRESS": "40%"}, "runme.log"),
+        ({"LOG": "WARNING: [Synth 8-6430] The Block RAM may get memory collision error"}, "wrong results"),
         ({"BOARDS": ""}, "xhub::install [xhub::get_xitems *:Ultra96v2:*]"),
     ],
 )

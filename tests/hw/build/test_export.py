@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -50,3 +51,9 @@ def test_a_users_file_stops_the_export_before_elaboration(tmp_path, monkeypatch,
     with pytest.raises(InputError, match=r"dyscnn\.xdc was edited, or is not from an export"):
         export(replace(TINY, name="renamed"), tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_every_memory_states_its_style():
+    memories = re.findall(r"(.*)\n *reg \[\d+:0\] \S+ +\[(\d+):0\];", verilog.accelerator(TINY))
+    assert len(memories) > 20
+    assert all("ram_style" in attribute for attribute, _ in memories)

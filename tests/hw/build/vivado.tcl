@@ -164,6 +164,7 @@ command validate_bd_design {} {} {
 }
 
 command launch_runs {} {-to_step -jobs} {
+    save $::project.runs/${::design}_dyscnn_0_synth_1/runme.log "Starting\n$::env(LOG)\nFinished"
     save $::project.runs/impl_1/$::property(current_fileset,top).bit "bit $::argv"
     save $::project.gen/sources_1/bd/$::design/hw_handoff/$::design.hwh "hwh $::argv"
 }
