@@ -3,10 +3,12 @@
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from queue import SimpleQueue
 
 from hasi.cli.exits import INTERRUPTED
 
@@ -26,6 +28,7 @@ def prompt_interrupts(arguments: Sequence[str]) -> Iterator[None]:
         yield
         return
     alarm, listener = socket.socketpair()
+    heard: SimpleQueue[bytes] = SimpleQueue()  # SIGINT's number, or nothing once `alarm` is closed
     message = f"Interrupted. {_RESUMES.get(arguments[0], '') if arguments else ''}".strip()
 
     def watch() -> None:
@@ -36,15 +39,28 @@ def prompt_interrupts(arguments: Sequence[str]) -> Iterator[None]:
             show_cursor = "\x1b[?25h" if os.isatty(2) else ""  # a progress bar hides it
             with suppress(OSError):
                 os.write(2, f"\n{message}\n{show_cursor}".encode())
+        heard.put(number)
+        if number:
             time.sleep(GRACE_S)
+            _stop_children()
             os._exit(INTERRUPTED)
 
     alarm.setblocking(False)
-    previous, watcher = signal.set_wakeup_fd(alarm.fileno()), threading.Thread(target=watch, daemon=True)
-    watcher.start()
+    previous = signal.set_wakeup_fd(alarm.fileno())
+    threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
         signal.set_wakeup_fd(previous)
         alarm.close()
-        watcher.join()  # after an interrupt it never returns, whatever that exception was turned into
+        if heard.get():  # whatever a library turned the KeyboardInterrupt into
+            sys.exit(INTERRUPTED)
+
+
+def _stop_children() -> None:
+    """Ends tools such as Yosys, which would otherwise run on for minutes."""
+    import psutil
+
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.terminate()
