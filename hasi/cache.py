@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from hasi.digests import digest
@@ -12,10 +13,7 @@ from hasi.files import check_folder
 
 def cache_folder() -> Path:
     """Returns the user's cache, or a private temporary folder if the home is read-only."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hasi")
-    with suppress(InputError, OSError):
-        usual.mkdir(parents=True, exist_ok=True)
-        check_folder(usual)
+    if is_writable(usual := _usual_folder()):
         return usual
     with suppress(OSError):
         private = Path(tempfile.gettempdir(), f"hasi-{os.getuid()}")
@@ -24,6 +22,29 @@ def cache_folder() -> Path:
         if status.st_uid == os.getuid() and not status.st_mode & 0o077:  # the cache holds code that is run
             return private
     raise InputError(f"cannot write the cache {usual}, nor one in TMPDIR; set XDG_CACHE_HOME")
+
+
+def is_writable(folder: Path) -> bool:
+    """Makes the folder if need be, and says whether a file can be put in it."""
+    with suppress(InputError, OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        check_folder(folder)
+        return True
+    return False
+
+
+def _usual_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hasi")
+
+
+@contextmanager
+def cache_for_tools() -> Iterator[None]:
+    """Lends our temporary folder to a tool that a library starts, and that fails in a read-only home."""
+    from unittest.mock import patch
+
+    folder = cache_folder()
+    with nullcontext() if folder == _usual_folder() else patch.dict(os.environ, XDG_CACHE_HOME=str(folder)):
+        yield
 
 
 def cached(kind: str, *inputs: object) -> Path:

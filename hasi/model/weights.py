@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from hasi.cache import cache_folder, is_writable
 from hasi.errors import InputError
 from hasi.progress import Progress, no_progress
 
@@ -17,6 +18,11 @@ def fetch_weights(repository: str, revision: str, progress: Progress = no_progre
 
     if isinstance(cached := hub.try_to_load_from_cache(repository, FILE_NAME, revision=revision), str):
         return Path(cached)
+    folder = Path(hub.constants.HF_HUB_CACHE)
+    if not is_writable(folder):
+        folder = cache_folder() / "hub"
+        if isinstance(cached := hub.try_to_load_from_cache(repository, FILE_NAME, folder, revision), str):
+            return Path(cached)
 
     class Reporter(hub.utils.tqdm):
         """Stands in for the hub's own bar, which would print."""
@@ -29,7 +35,11 @@ def fetch_weights(repository: str, revision: str, progress: Progress = no_progre
             progress(f"Downloading {repository} from huggingface.co, once", int(self.n), int(self.total or 0))
 
     try:
-        return Path(hub.hf_hub_download(repository, FILE_NAME, revision=revision, tqdm_class=Reporter))
+        return Path(
+            hub.hf_hub_download(
+                repository, FILE_NAME, revision=revision, cache_dir=folder, tqdm_class=Reporter
+            )
+        )
     except Exception as error:  # the hub's HTTP and storage libraries share no base class
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(

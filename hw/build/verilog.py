@@ -6,7 +6,7 @@ from importlib.metadata import version
 from amaranth.back import verilog
 from amaranth.lib import wiring
 
-from hasi.cache import cached
+from hasi.cache import cache_for_tools, cached
 from hasi.digests import code_digest
 from hasi.files import write_whole
 from hw.rtl.top import DySCNN
@@ -23,8 +23,9 @@ _MODULE = re.compile(r"^module \\?([\w.$]+) ?\(.*?^endmodule\n", re.MULTILINE | 
 def convert(unit: wiring.Component, name: str) -> str:
     """Returns Verilog-2005 for the module `name` and all that it instantiates, free of local paths."""
     copied: dict[str, wiring.Component] = {}
-    texts = [verilog.convert(unit, name=name, platform=copied, emit_src=False)]
-    texts += [verilog.convert(part, name=module, emit_src=False) for module, part in copied.items()]
+    with cache_for_tools():
+        texts = [verilog.convert(unit, name=name, platform=copied, emit_src=False)]
+        texts += [verilog.convert(part, name=module, emit_src=False) for module, part in copied.items()]
     text = _MEMORY_CONTENTS.sub("", "\n".join(texts))
     return _ELEMENT_NAME.sub(lambda name: name[0].replace("[", ".").replace("]", ""), text)
 

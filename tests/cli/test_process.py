@@ -8,9 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from amaranth import Module
+from amaranth.lib import wiring
 
 import hasi as package
 from hasi.errors import AcceleratorError
+from hw.build.verilog import convert
 
 pytestmark = pytest.mark.usefixtures("pattern_files")
 
@@ -133,3 +136,22 @@ def test_rates_at_the_very_edge_of_their_range_work(hasi):
     assert hasi(*attack, "--attack", "cw-l2", "-o", "made").code == 0
     sets = ("--benign", "images.npz", "--adversarial", "made", "--hardware", "tiny")
     assert hasi("evaluate", *model, *sets, "--method", "margin", "--matched-fpr", edge).code == 0
+
+
+class WireThrough(wiring.Component):
+    a: wiring.In(1)
+    b: wiring.Out(1)
+
+    def elaborate(self, platform):
+        m = Module()
+        m.d.comb += self.b.eq(self.a)
+        return m
+
+
+def test_verilog_is_made_without_a_home(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", home := str(tmp_path / "file" / "cache"))
+    monkeypatch.setenv("AMARANTH_USE_YOSYS", "builtin")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert "module wire_through" in convert(WireThrough(), "wire_through")
+    assert os.environ["XDG_CACHE_HOME"] == home

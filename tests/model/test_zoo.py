@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from hasi.cache import cache_folder
 from hasi.errors import InputError
 from hasi.model import zoo
 from hasi.model.weights import fetch_weights
@@ -66,7 +67,7 @@ def test_cached_weights_are_mapped_and_not_copied(resnet18_file):
 def test_a_download_names_its_revision_and_reports_progress_without_printing(
     resnet18_file, monkeypatch, capfd
 ):
-    def download(repository, name, revision, tqdm_class):
+    def download(repository, name, revision, cache_dir, tqdm_class):
         with tqdm_class(total=10) as bar:
             bar.update(4)
         asked.append(revision)
@@ -78,3 +79,16 @@ def test_a_download_names_its_revision_and_reports_progress_without_printing(
     zoo.load("resnet18", progress=lambda stage, *counts: reports.append(counts))
     assert (asked, reports) == ([resnet18_file.parent.name], [(4, 10)])
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_download_goes_to_our_own_cache_if_the_hubs_is_not_writable(resnet18_file, monkeypatch, tmp_path):
+    def download(repository, name, cache_dir, **options):
+        folders.append(cache_dir)
+        return resnet18_file
+
+    folders = []
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "file" / "hub"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    zoo.load("resnet18")
+    assert folders == [cache_folder() / "hub"]

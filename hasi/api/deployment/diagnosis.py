@@ -72,8 +72,15 @@ def better_preprocessing(model: Model, images: ImageSet) -> str | None:
     if merits[best] < (2 * merits[given] if labels is None else merits[given] + CLEAR_GAIN):
         return None
     flags = as_flags(best, zoo.PREPROCESSING if model.in_zoo else Preprocessing(given.shape))
-    effect = "more classes" if labels is None else f"{merits[best]:.0%} right"
-    return f"it expects other preprocessing; try {flags or 'the default'}, which gives {effect}"
+    if labels is None:  # wrong preprocessing can also scatter the answers, so only labels can settle it
+        return (
+            "the images are of too few classes, so add others; or else the model expects other "
+            f"preprocessing, so try {flags or 'the default'}, which gives more classes. Labels would tell "
+            "which"
+        )
+    return (
+        f"it expects other preprocessing; try {flags or 'the default'}, which gives {merits[best]:.0%} right"
+    )
 
 
 def _sample(images: ImageSet) -> ImageSet:
