@@ -28,6 +28,7 @@ def test_the_example_goes_from_a_module_to_verdicts(tmp_path, monkeypatch, capsy
     assert names["profile"].int8_agreement > 0.95
     assert 1 < names["timing"].overhead < 3
     assert names["verdicts"].count("benign") > 0.85 * 197
+    assert names["noisy"].realised_rate > 0.3 > names["dense"].realised_rate
     assert Path("bundle/bundle.npz").is_file()
 
 
