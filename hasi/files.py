@@ -46,20 +46,20 @@ def check_writable(path: Path, *inputs: str | Path) -> None:
 
 
 def check_folder(folder: Path) -> None:
-    """The same for a folder that will be made if it is missing. It is not made yet."""
+    """Refuses a folder that cannot be written or made. It does not make it yet."""
     with explaining(f"cannot make the folder {folder}"):
         _probe(next(place for place in (_real(folder), *_real(folder).parents) if place.exists()))
 
 
 def make_folder(folder: Path) -> None:
-    """For a job that fills its folder as it goes, and can be resumed."""
+    """Makes the folder of a job that fills it as it goes, and can be resumed."""
     check_folder(folder)
     with explaining(f"cannot make the folder {folder}"):
         _real(folder).mkdir(parents=True, exist_ok=True)
 
 
 def write_whole(path: Path, content: Content) -> None:
-    """After a failure or an interruption, `path` holds what it held before."""
+    """Writes a file atomically. After a failure or an interruption, `path` holds what it held before."""
     with explaining(f"cannot write {path}"):
         if _is_stream(path):
             path.write_bytes(_encoded(content))
@@ -68,7 +68,10 @@ def write_whole(path: Path, content: Content) -> None:
 
 
 def write_folder(folder: Path, contents: Mapping[str, Content]) -> None:
-    """A new folder appears complete. In an old one, no file is replaced until all have been written."""
+    """Writes several files together.
+
+    A new folder appears complete. In an old one, no file is replaced until all have been written.
+    """
     check_folder(folder)
     with explaining(f"cannot write in {folder}"):
         if folder.exists():
@@ -85,7 +88,7 @@ def write_folder(folder: Path, contents: Mapping[str, Content]) -> None:
 
 
 def to_json(data: Any) -> str:
-    """Strict JSON. NumPy arrays and scalars become lists and numbers."""
+    """Returns strict JSON. NumPy arrays and scalars become lists and numbers."""
     return json.dumps(data, indent=2, allow_nan=False, default=lambda value: value.tolist()) + "\n"
 
 
@@ -128,7 +131,7 @@ def _probe(folder: Path) -> None:
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or a device, which must not be replaced."""
+    """Says whether it is a pipe or a device, which must not be replaced."""
     return path.exists() and not (path.is_file() or path.is_dir())
 
 
@@ -142,5 +145,5 @@ def _draft_in(folder: Path) -> Path:
 
 
 def _encoded(content: Content) -> bytes:
-    """A name that came from a file's name may hold bytes that are not UTF-8."""
+    """Encodes text as UTF-8. A name that came from a file's name may hold bytes that are not UTF-8."""
     return content.encode(errors="backslashreplace") if isinstance(content, str) else content

@@ -37,7 +37,7 @@ def inlined(function: Function) -> Function:
 
 @cache
 def _folder() -> Path:
-    """Each install has its own, so that two of them do not keep replacing one another's kernels."""
+    """Returns this install's own kernel cache, so that two installs do not evict each other's."""
     return Path(os.environ.get("NUMBA_CACHE_DIR") or cache_folder(), f"kernels-{digest(__file__)[:12]}")
 
 

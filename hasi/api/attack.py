@@ -169,7 +169,7 @@ class _Attacker:
 
     @cached_property
     def _guides(self) -> dict[int, Logits]:
-        """By class, the logits of a benign image that the model puts there."""
+        """Returns, for each class, the logits of a benign image that the model puts in it."""
         pictures = (self.profile.preprocessing.fit(s.read()) for s in self.images.samples[-GUIDE_IMAGES:])
         return {int(logits.argmax()): logits for logits in map(self.logits, pictures)}
 

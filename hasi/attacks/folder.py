@@ -28,7 +28,7 @@ Deployed = Callable[[Pixels], Logits]  # the int8 model
 @dataclass(frozen=True)
 class Outcome:
     file: str  # within the folder
-    float_margin: float  # the target's lead, in logits
+    float_margin: float  # the target's margin, in logits
     int8_margin: float
     confidence: float  # the int8 model's probability for the target
     l0: int  # pixels changed

@@ -79,7 +79,7 @@ def _convolution(weight: Tensor, bias: Tensor, stride: tuple[int, int], pads: tu
 
 
 def _rounded(values: Tensor) -> tuple[Tensor, Tensor]:
-    """The integers, and the step of each slice along the first axis."""
+    """Returns the integers, and the step of each slice along the first axis."""
     steps = values.abs().amax(tuple(range(1, values.dim())), keepdim=True).clamp(min=1e-30) / WEIGHT_LIMIT
     return (values / steps).round_().to(torch.int8).contiguous(), steps.flatten()
 

@@ -16,7 +16,7 @@ def total(values: Tensor) -> Tensor:
 
 
 def each(values: Tensor) -> Tensor:
-    """One value an image, shaped to scale a batch."""
+    """Shapes one value for each image so that it scales a batch."""
     return values.view(-1, 1, 1, 1)
 
 
@@ -34,16 +34,16 @@ def stepped(delta: Tensor, direction: Tensor, pace: float, radius: Tensor) -> Te
 
 class Norm(Protocol):
     def radii(self, image: Tensor) -> tuple[float, float]:
-        """The radius that a search starts from, and the largest that it may reach."""
+        """Returns the radius that a search starts from, and the largest that it may reach."""
 
     def advance(self, delta: Tensor, direction: Tensor, pace: float, radius: Tensor) -> Tensor:
-        """`delta` after a step and a projection to within `radius`. A pace of 1 is as long as the radius."""
+        """Steps `delta`, and projects it to within `radius`. A pace of 1 is as long as the radius."""
 
     def extent(self, delta: Tensor) -> Tensor:
-        """The radius that just holds `delta`."""
+        """Returns the radius that just holds `delta`."""
 
     def size(self, delta: Tensor) -> Tensor:
-        """Of two examples, the smaller is kept."""
+        """Returns the cost by which examples are ranked. The smaller is kept."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class ElasticNet:
 
 
 class LargestChange:
-    """L-infinity."""
+    """The L-infinity norm."""
 
     def radii(self, image: Tensor) -> tuple[float, float]:
         return LEVEL / 2, 64 * LEVEL
@@ -100,7 +100,7 @@ class LargestChange:
 
 
 class ChangedPixels:
-    """L0. A pixel counts once, however many of its channels change."""
+    """The L0 norm. A pixel counts once, however many of its channels change."""
 
     def radii(self, image: Tensor) -> tuple[float, float]:
         pixels = image.shape[0] * image.shape[1]
@@ -119,7 +119,7 @@ class ChangedPixels:
 
 
 def _strongest(values: Tensor, count: Tensor) -> Tensor:
-    """A mask of each image's `count` longest pixels."""
+    """Returns a mask of the `count` pixels that change most in each image."""
     energy = values.square().sum(3, keepdim=True)
     order = energy.flatten(1).topk(int(count.max())).indices
     kept = torch.arange(order.shape[1], device=values.device) < count[:, None]

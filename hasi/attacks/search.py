@@ -39,10 +39,10 @@ class Step:
 
 class Strategy(Protocol):
     def assess(self, step: Step) -> tuple[Tensor, Tensor]:
-        """The loss to descend, and the cost by which examples that reach their aim are ranked."""
+        """Returns the loss to descend, and the cost by which examples that reach their aim are ranked."""
 
     def advance(self, step: Step, delta: Tensor, direction: Tensor) -> Tensor:
-        """The next perturbation, before rounding."""
+        """Returns the next perturbation, before rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +63,9 @@ def search(
     iterations: int,
     progress: Callable[[int], None] = lambda done: None,
 ) -> list[Example | None]:
-    """For each source, the cheapest example whose target leads by `confidence` and wins in int8 too.
+    """Finds each source's cheapest example whose margin reaches `confidence` and that fools int8 too.
 
-    Where none reaches `confidence`, the one with the highest margin stands in, if it wins in int8.
+    Where none reaches `confidence`, the one with the highest margin stands in, if it fools int8.
     """
     origin = torch.tensor(sources, device=network.gain.device) / 255
     targets = torch.tensor(classes, device=network.gain.device)

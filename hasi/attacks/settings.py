@@ -27,7 +27,7 @@ class Attack:
     beta: float | None = None
     rms: float | None = None  # of the perturbation, in 8-bit levels
     samples: int | None = None  # draws of the detector in each step
-    margin: float | None = None  # the dense lead to aim for beyond k, in median benign margins
+    margin: float | None = None  # the dense margin to aim for beyond k, in median benign margins
 
     def __post_init__(self) -> None:
         if self.name not in ATTACKS:

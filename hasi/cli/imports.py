@@ -11,7 +11,7 @@ _NUMBA_MATHS, _BLAS = "numba.np.arraymath", "scipy.linalg.cython_blas"
 
 @contextmanager
 def quick_imports() -> Iterator[None]:
-    """For the block that first imports PyTorch and Numba.
+    """Speeds up the block that first imports PyTorch and Numba.
 
     What they make never dies, so the collector need not walk it. And Numba imports all of SciPy's linear
     algebra to learn whether its `np.convolve` can use a BLAS, though no kernel here calls either.

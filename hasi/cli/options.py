@@ -119,7 +119,7 @@ class ModelArgument:
 
     @property
     def files(self) -> tuple[str | Path | None, ...]:
-        """What no output may overwrite."""
+        """The files that it reads, which no output may overwrite."""
         return self.source, self.weights, self.labels
 
     @property
@@ -129,7 +129,7 @@ class ModelArgument:
         return is_topology(self.source)
 
     def load_topology(self, **unusable: object) -> "Topology":
-        """`unusable` are the command's own options that need weights or an image, by name."""
+        """Reads the topology. `unusable` names the command's options that need weights or an image."""
         from hasi.model.topology_csv import read_topology
 
         given = unusable | {"weights": self.weights, "labels": self.labels} | asdict(self.flags)
@@ -139,7 +139,10 @@ class ModelArgument:
         return read_topology(self.source)
 
     def load_model_or_bundle(self) -> "Model | Bundle":
-        """A bare word is a zoo name, even if a folder shares it: write ./vgg16 for that folder."""
+        """Loads a model, or a folder as a bundle.
+
+        A bare word is a zoo name, even if a folder shares it: write ./vgg16 for that folder.
+        """
         from hasi.model.zoo import NETWORKS
         from scheduler.bundle import load_bundle
 

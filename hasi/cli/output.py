@@ -29,7 +29,7 @@ VERDICT_STYLES = {
 
 
 class Output:
-    """Make one before the work starts, so that a bad destination is refused at once.
+    """Where a command's text and JSON go. Make it before the work, so that a bad path is refused at once.
 
     `files` are the command's other outputs. None may be another, or one of the files that it `reads`.
     """
@@ -54,7 +54,7 @@ class Output:
             write_whole(self._json, to_json(data))
 
     def print_table(self, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """A header that starts with > is right-aligned. Only the first column wraps."""
+        """Prints a table. A header that starts with > is right-aligned. Only the first column wraps."""
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, header in enumerate(headers):
             right = header.startswith(">")
@@ -121,7 +121,7 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def _progress_lines() -> Progress:
-    """For a log: a line now and then, and none from a short job."""
+    """Reports progress to a log: a line now and then, and none from a short job."""
     last = monotonic()
 
     def report(stage: str, done: int, total: int) -> None:

@@ -80,7 +80,7 @@ def simulate(
 
 
 def _print_layers(output: Output, passes: list[dict[str, Any]]) -> None:
-    """The dense pass, beside the first noisy one."""
+    """Prints the dense pass, beside the first noisy one."""
     headers = ["Layer", ">MACs", ">Cycles", ">Util.", ">DRAM"]
     rows = [
         [
@@ -100,7 +100,7 @@ def _print_layers(output: Output, passes: list[dict[str, Any]]) -> None:
 
 
 def _print_passes(output: Output, passes: list[dict[str, Any]]) -> None:
-    """A topology's rows share their scheduling, so its host time would mislead and is not kept."""
+    """Prints each pass's totals. A topology's rows share their scheduling, so it shows no host time."""
     has_host = passes[0]["schedule_s"] is not None
 
     def row(name: str, dropped: str, summed: list[dict[str, Any]]) -> list[str]:

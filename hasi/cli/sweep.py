@@ -100,7 +100,7 @@ def _print_summary(output: Output, result: "Sweep") -> None:
 
 
 def _print_designs(output: Output, result: "Sweep") -> None:
-    """Of too many, those that fit come first, then the Pareto-optimal, then each sparsity's fastest."""
+    """Prints the best designs: those that fit, then the Pareto-optimal, then each sparsity's fastest."""
     timed = [design for design in result.designs if design.timings]
     ranks, counts = {}, Counter[tuple]()
     for design in sorted(timed, key=lambda each: each.cycles or 0):

@@ -83,7 +83,7 @@ def _from_folder_names(root: Path, images: list[Path]) -> dict[Path, Label]:
 
 
 def _numbered_homes(root: Path, folders: set[Path]) -> dict[Path, Path]:
-    """The outermost number counts: 14/2 is the second track of class 14."""
+    """Finds each folder's outermost numbered folder: 14/2 is the second track of class 14."""
     homes = {}
     for folder in folders:
         if numbered := [step for step in _steps(root, folder) if NUMBER.fullmatch(step.name)]:
@@ -114,7 +114,10 @@ def _steps(root: Path, folder: Path) -> list[Path]:
 
 
 def _from_tables(tables: list[Path], images: list[Path]) -> dict[Path, Label]:
-    """A table must fit its folder. A list often covers a whole data set, of which a folder holds a part."""
+    """Reads the labels in tables and lists.
+
+    A table must fit its folder. A list often covers a whole data set, of which a folder holds a part.
+    """
 
     def spelling(path: Path) -> str:
         return unicodedata.normalize("NFC", str(path))  # macOS stores an accent apart from its letter

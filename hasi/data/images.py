@@ -32,7 +32,7 @@ _TURNS = {  # by EXIF orientation
 
 
 def read_image(path: Path) -> Pixels:
-    """The picture as a viewer shows it: turned by its EXIF tag, with transparency laid over white."""
+    """Returns the picture as a viewer shows it: turned by its EXIF tag, with transparency laid over white."""
     too_large = InputError(f"{path}: an image may have at most {MAX_PIXELS:,} pixels")
     try:
         with ignoring_warnings("PIL"), Image.open(path, formats=FORMATS) as image:
@@ -54,7 +54,7 @@ def read_image(path: Path) -> Pixels:
 
 
 def _tiff_tag(image: Image.Image, tag: int, default: int) -> int:
-    """Its first value."""
+    """Returns the tag's first value."""
     return int(np.ravel(getattr(image, "tag_v2", {}).get(tag, default))[0])
 
 
@@ -64,7 +64,10 @@ def _is_unbounded(image: Image.Image) -> bool:
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
-    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on one of an unusual type."""
+    """Returns the transposition that sets the image upright, if it needs one.
+
+    `ImageOps.exif_transpose` also rewrites the other tags, and fails on one of an unusual type.
+    """
     image.load()  # this turns a TIFF, and drops its tag
     return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
 
@@ -78,7 +81,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _from_deep_grey(image: Image.Image) -> Image.Image:
-    """Pillow gives 12- and 16-bit grey as it is stored, and would clip it at 255 instead of scaling."""
+    """Scales 12- and 16-bit grey to 8 bits, where Pillow would clip it at 255."""
     values, top = np.asarray(image), 2 ** _tiff_tag(image, ExifTags.Base.BitsPerSample, 16) - 1
     grey = np.rint(values.clip(0, top) / (top / 255)).astype(np.uint8)
     if _tiff_tag(image, ExifTags.Base.PhotometricInterpretation, 1) == 0:  # 0 is white

@@ -63,7 +63,10 @@ class Preprocessing:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocessing":
-        """Every field must be there: a default in place of a lost one would change the input unnoticed."""
+        """Reads stored settings.
+
+        Every field must be there: a default in place of a lost one would change the input unnoticed.
+        """
         values = {field.name: stored[field.name] for field in fields(cls)}
         sides = [*values["shape"], *(values[name] for name in ("resize", "crop") if values[name] is not None)]
         if type(values["bgr"]) is not bool or any(type(side) is not int for side in sides):
@@ -96,7 +99,7 @@ class Preprocessing:
         return np.asarray(image).reshape(height, width, channels)
 
     def _centre(self, width: int, height: int) -> tuple[float, float, float, float]:
-        """The part of the picture that is kept, aligned to the pixels of the resized picture."""
+        """Returns the part of the picture that is kept, aligned to the pixels of the resized picture."""
         if not (self.resize or self.crop):
             return (0, 0, width, height)
         short = min(width, height)

@@ -21,7 +21,10 @@ def median(pixels: Pixels) -> Pixels:
 
 
 def median_places(pixels: Pixels) -> NDArray[np.intp]:
-    """The flat index of each 2 x 2 window's median. As in SciPy, that is the higher of its middle values."""
+    """Returns the flat index of each 2 x 2 window's median.
+
+    As in SciPy, that is the higher of its middle values.
+    """
     places = np.pad(np.arange(pixels.size).reshape(pixels.shape), ((1, 0), (1, 0), (0, 0)), "edge")
     windows = sliding_window_view(places, (2, 2), axis=(0, 1)).reshape(*pixels.shape, 4)
     order = np.argsort(pixels.ravel()[windows], kind="stable")
@@ -43,7 +46,7 @@ def non_local_means(pixels: Pixels) -> Pixels:
 
 
 def _weighted_means(planes: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Each pixel becomes the mean of those around it, weighted by how alike their patches are."""
+    """Replaces each pixel by the mean of those around it, weighted by how alike their patches are."""
     count, height, width = planes.shape
     reach = SEARCH // 2
     padded = np.pad(planes, ((0, 0), (reach + 1,) * 2, (reach + 1,) * 2), "reflect")

@@ -107,7 +107,9 @@ def parse_profile(text: str, source: str) -> Profile:
 
 
 def _from_version_1(stored: Stored) -> Stored:
-    """Version 1 read every output as a logit, and kept at most the int8 agreement.
+    """Upgrades a version 1 profile.
+
+    Version 1 read every output as a logit, and kept at most the int8 agreement.
 
     Its `margin` detector also shows a constant output, for which every benign margin was the same.
     """

@@ -13,7 +13,7 @@ MAIN_SHARE = 0.95  # of the images; the classes that hold the rest are strays
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is the least that is accepted. One that is None follows from the number of classes and images."""
+    """The least that a calibration must show. One left as None follows from its classes and images."""
 
     min_accuracy: float | None = None
     min_agreement: float = 0.9  # the zoo's networks reach 95% or more
@@ -26,7 +26,7 @@ class Limits:
                 raise InputError(f"--min-{name} takes a share from 0 to 1, such as 0.5, not {share:g}")
 
     def about_accuracy(self, accuracy: float | None, classes: int) -> str | None:
-        """Like the next three, returns what falls short and how to accept it, or else None."""
+        """Returns what falls short and which flag accepts it, or else None. So do the next three."""
         halfway_from_chance = (1 + 1 / classes) / 2
         least = halfway_from_chance if self.min_accuracy is None else self.min_accuracy
         if accuracy is None or accuracy >= least:

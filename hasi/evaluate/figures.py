@@ -41,7 +41,7 @@ class Roc:
 
 @dataclass(frozen=True)
 class Strength:
-    """Of the examples from one run of `hasi attack`. All but `reached_k` are means."""
+    """How strong the examples of one `hasi attack` run are. All but `reached_k` are means."""
 
     reached_k: int  # the others have a lower float margin than was asked for
     float_margin: float

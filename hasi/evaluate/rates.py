@@ -17,9 +17,10 @@ class Rate:
 
 
 def rate(events: Sequence[bool], sources: Sequence[Hashable], weights: Sequence[float] | None = None) -> Rate:
-    """Clopper and Pearson's interval, at the number of independent trials that would vary as much as these.
+    """Returns a rate with its Clopper-Pearson interval, at the effective sample size.
 
-    That is Korn and Graubard's method. With one event a source, and no weights, it is the exact interval.
+    That is the number of independent trials that would vary as much as these (Korn and Graubard). With one
+    event for each source, and no weights, it is the exact interval.
     """
     hits, n = np.array(events, float), len(events)
     shares = np.ones(n) / n if weights is None else np.array(weights) / np.sum(weights)

@@ -29,7 +29,10 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """With a seed, a trial depends on its image and method alone, not on what ran before it."""
+    """Runs detectors on images, and caches their results.
+
+    With a seed, a trial depends on its image and method alone, not on what ran before it.
+    """
 
     backend: Backend
     setup: str  # whatever else decides the backend's outputs: the model, the design and the code

@@ -6,7 +6,7 @@ from hasi.errors import InputError
 
 
 def usable_device(name: str | None) -> str:
-    """Without a name, a GPU if there is one."""
+    """Checks the named device. Without a name, it picks a GPU if there is one."""
     name = name or str(torch.accelerator.current_accelerator() if torch.accelerator.is_available() else "cpu")
     try:
         torch.ones(1, device=name).item()

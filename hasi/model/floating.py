@@ -67,7 +67,7 @@ class FloatExecutor:
         return self.run({INPUT: batch}, [self.graph.output])[self.graph.output]
 
     def run(self, given: Mapping[str, Tensor], wanted: Collection[str]) -> dict[str, Tensor]:
-        """The `wanted` tensors, running only the nodes that lie between them and the `given` ones."""
+        """Returns the `wanted` tensors, running only the nodes that lie between them and the `given` ones."""
         needed, pending = set(wanted), []
         for node in reversed(self.graph.nodes):
             if node.name in needed and node.name not in given:

@@ -35,7 +35,7 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[str, ...]]] = {
 
 
 def to_onnx(graph: Graph) -> onnx.ModelProto:
-    """A channels-first model with a dynamic batch, whose tensors keep the graph's names."""
+    """Returns a channels-first model with a dynamic batch, whose tensors keep the graph's names."""
     writer = _Writer(graph)
     for node in graph.nodes:
         writer.write(node)
@@ -62,7 +62,7 @@ def _window(window: ops.Window) -> dict[str, Any]:
 
 
 def _pads_too_wide(window: ops.Window) -> bool:
-    """onnxruntime takes a pool's pads only if they are narrower than its kernel."""
+    """Says whether a pool's pads reach its kernel's size, which onnxruntime refuses."""
     return any(pad >= side for pad, side in zip(window.pads, window.kernel * 2, strict=True))
 
 

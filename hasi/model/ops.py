@@ -24,7 +24,7 @@ class Window:
     pads: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, left, bottom, right, as in ONNX
 
     def span(self, axis: int) -> int:
-        """Input pixels from the first tap to the last, along height (0) or width (1)."""
+        """Returns the input pixels from the first tap to the last, along height (0) or width (1)."""
         return (self.kernel[axis] - 1) * self.dilation[axis] + 1
 
     def output_size(self, height: int, width: int) -> tuple[int, int]:
@@ -78,7 +78,7 @@ class Weighted(_Op):
 
 @dataclass(frozen=True, eq=False)
 class Conv(Weighted):
-    """Its weight is (filters, channels / groups, kernel height, kernel width)."""
+    """A convolution. Its weight is (filters, channels / groups, kernel height, kernel width)."""
 
     kind = "conv"
     window: Window
@@ -93,7 +93,7 @@ class Conv(Weighted):
 
 @dataclass(frozen=True, eq=False)
 class Linear(Weighted):
-    """Its weight is (outputs, inputs)."""
+    """A fully connected layer. Its weight is (outputs, inputs)."""
 
     kind = "linear"
 
@@ -110,7 +110,7 @@ class _KeepsShape(_Op):
 
 @dataclass(frozen=True, eq=False)
 class Affine(_KeepsShape):
-    """`x * scale + shift` for each channel. BatchNorm at inference time is this."""
+    """Computes `x * scale + shift` for each channel. BatchNorm at inference time is this."""
 
     kind = "affine"
     scale: Floats
@@ -152,7 +152,7 @@ class Softmax(_KeepsShape):
 
 @dataclass(frozen=True)
 class LocalResponseNorm(_KeepsShape):
-    """`x / (bias + alpha * mean of the squares over `size` neighbouring channels) ** beta`."""
+    """Computes `x / (bias + alpha * mean of the squares over `size` neighbouring channels) ** beta`."""
 
     kind = "local_response_norm"
     keeps_sign = True
@@ -182,7 +182,7 @@ class _Pool(_Op):
 
 @dataclass(frozen=True)
 class MaxPool(_Pool):
-    """Padding never wins."""
+    """A max pool, in which padding never wins."""
 
     kind = "max_pool"
     moves_values = True
@@ -236,7 +236,7 @@ class Concat(_Move):
 
 @dataclass(frozen=True)
 class Flatten(_Move):
-    """Channel-major, as in PyTorch and ONNX."""
+    """Flattens in channel-major order, as PyTorch and ONNX do."""
 
     kind = "flatten"
     only_reshapes = True

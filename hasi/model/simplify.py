@@ -17,7 +17,7 @@ def _reader_counts(graph: Graph) -> Counter[str]:
 
 
 def logits_of(graph: Graph) -> str:
-    """The tensor before any final softmax or sigmoid, which squash margins and gradients alike."""
+    """Names the tensor before any final softmax or sigmoid, which squash margins and gradients alike."""
     tensor = graph.output
     for node in reversed(graph.nodes):
         squashes = isinstance(node.op, ops.Softmax) or node.op == ops.Activation("sigmoid")
@@ -53,7 +53,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
 
 
 def pool_before_activation(graph: Graph) -> Graph:
-    """Max pooling commutes with an increasing function, which then has fewer values to work on."""
+    """Moves each max pool before an increasing activation, which then has fewer values to work on."""
     readers, nodes = _reader_counts(graph), {node.name: node for node in graph.nodes}
     for pool in graph.nodes:
         before = nodes.get(pool.inputs[0])

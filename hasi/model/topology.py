@@ -123,7 +123,7 @@ class Row:
         return np.random.default_rng([seed, *f"{purpose}{astuple(self.sizes)}".encode()])
 
     def model(self, seed: int) -> QuantisedModel:
-        """One layer with random weights. Only those that N:M sparsity removes are zero."""
+        """Returns one layer with random weights. Only those that N:M sparsity removes are zero."""
         sizes, (source, window) = self.sizes, self.sizes.lowered()
         weight = _random_filters(sizes, self.rng(seed, "weights"))
         kept, block = sizes.sparsity
@@ -145,7 +145,7 @@ class Row:
         return QuantisedModel(self.name, source, 1.0, (layer,), np.ones(sizes.filters, np.float32))
 
     def image(self, seed: int) -> NDArray[np.int8]:
-        """A random input for `model`. Cycles do not depend on it."""
+        """Returns a random input for `model`. Cycles do not depend on it."""
         source, _ = self.sizes.lowered()
         shape = (source.height, source.width, source.channels)
         return self.rng(seed, "image").integers(-128, 128, shape, np.int8)

@@ -97,7 +97,7 @@ def _find_header(lines: Lines) -> tuple[int, list[str]]:
 
 
 def _is_remark(cells: list[str]) -> bool:
-    """A comment, or a heading among the layers. A layer that was split by another delimiter is neither."""
+    """Says whether a row is a comment or a heading. A layer split by another delimiter is neither."""
     first, *others = filter(None, cells)
     if first.startswith("#"):
         return not re.fullmatch(r"#[A-Z/0]+[!?]|#N/A", first)  # a spreadsheet's error is no comment
@@ -139,7 +139,10 @@ def _size(cells: dict[str, str], title: str) -> int:
 
 
 def _sparsity(cells: dict[str, str]) -> tuple[int, int]:
-    """N:M has a column of its own, or follows the sizes. A spreadsheet takes 2:4 for 2:04:00 AM."""
+    """Reads a row's N:M sparsity.
+
+    N:M has a column of its own, or follows the sizes. A spreadsheet takes 2:4 for 2:04:00 AM.
+    """
     cell = cells.get("sparsity") or cells.get("untitled", "")
     if not cell and re.match(r"[0-9]+:", cells.get("titled", "")):
         cell = cells["titled"]

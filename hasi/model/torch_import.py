@@ -35,7 +35,10 @@ class _Unreadable(Tensor):
 
 @own_modes()
 def load_module(module: nn.Module, input_shape: Sequence[int]) -> Graph:
-    """The module as it runs in evaluation mode on a (channels, height, width) image. It is not changed."""
+    """Traces the module as it runs in evaluation mode on a (channels, height, width) image.
+
+    It is not changed.
+    """
     module = getattr(module, "_orig_mod", module)  # from torch.compile, which cannot be traced
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
@@ -68,6 +71,9 @@ def load_module(module: nn.Module, input_shape: Sequence[int]) -> Graph:
 
 
 def _copy(module: nn.Module) -> nn.Module:
-    """Pruning and weight normalisation leave computed tensors in a module, which deepcopy alone refuses."""
+    """Copies a module.
+
+    Pruning and weight normalisation leave computed tensors in a module, which deepcopy alone refuses.
+    """
     values = (value for part in module.modules() for value in vars(part).values())
     return copy.deepcopy(module, {id(v): v.detach().clone() for v in values if isinstance(v, Tensor)})

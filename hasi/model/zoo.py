@@ -31,7 +31,10 @@ class _Builder(GraphBuilder):
         self.mismatch = f"{file} does not hold {name} weights"
 
     def take(self, key: str, *shape: int) -> ops.Floats:
-        """The first size may be -1. The others may be split, as timm stores VGG's fully connected layers."""
+        """Takes a stored tensor of this shape.
+
+        The first size may be -1. The others may be split, as timm stores VGG's fully connected layers.
+        """
         if key not in self.tensors:
             raise InputError(f"{self.mismatch}: it has no tensor {key!r}")
         tensor = self.tensors.pop(key)
@@ -44,7 +47,7 @@ class _Builder(GraphBuilder):
         return tensor.reshape(shape)
 
     def conv(self, name: str, key: str, shape: tuple[int, int, int], stride: int = 1, *source: str) -> str:
-        """`shape` is (filters, channels, kernel side). Padding keeps the size."""
+        """Adds a convolution. `shape` is (filters, channels, kernel side). Padding keeps the size."""
         filters, channels, side = shape
         weight = self.take(f"{key}.weight", filters, channels, side, side)
         has_bias = f"{key}.bias" in self.tensors
@@ -93,7 +96,10 @@ def _vgg16(net: _Builder) -> None:
 def _residual_block(
     net: _Builder, key: str, channels: int, convs: Sequence[tuple[int, int]], stride: int
 ) -> None:
-    """`convs` lists (filters, kernel side). The first 3x3 convolution takes the stride."""
+    """Adds a residual block.
+
+    `convs` lists (filters, kernel side). The first 3x3 convolution takes the stride.
+    """
     source = shortcut = net.last
     if stride != 1 or channels != convs[-1][0]:
         net.conv(f"{key}.downsample", f"{key}.downsample.0", (convs[-1][0], channels, 1), stride)

@@ -28,14 +28,14 @@ def evaluation_page(result: Data, labels: Sequence[str]) -> str:
         roc=_roc(methods, 1.0),
         roc_corner=_roc(methods, min(1.0, max(0.2, 2 * result["matched_fpr"]))),
         histograms={noise: _histogram(counts) for noise, counts in result["histograms"].items()},
-        against_k=_curves(result["against_k"], list(methods), "k, the target's lead in logits"),
+        against_k=_curves(result["against_k"], list(methods), "k, the target's margin in logits"),
         against_beta=_curves(result["against_beta"], list(methods), "beta", logarithmic=True),
         worst_classes=sorted(flagged, key=lambda item: -item[1]["low"])[:WORST_CLASSES],
     )
 
 
 def _curves(attacks: Data, methods: list[str], setting: str, logarithmic: bool = False) -> dict[str, str]:
-    """Only for the attacks that were run at several settings."""
+    """Plots detection against each setting at which an attack was run several times."""
     return {
         attack: _against(curves, methods, setting, logarithmic)
         for attack, curves in attacks.items()
@@ -89,7 +89,10 @@ def _histogram(axes: Axes, histogram: Data) -> None:
 
 @chart(width=3.9, height=3.1)
 def _against(axes: Axes, curves: Data, methods: list[str], setting: str, logarithmic: bool) -> None:
-    """The settings that were tried stand at even spaces unless `logarithmic`."""
+    """Plots detection against one setting.
+
+    The settings that were tried stand at even spaces unless `logarithmic`.
+    """
     settings = sorted({x for points in curves.values() for x, _ in points})
     places = {x: x if logarithmic else index for index, x in enumerate(settings)}
     for method, points in curves.items():

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def on_front(costs: ArrayLike) -> NDArray[np.bool_]:
-    """For (designs, costs): whether no other design is as cheap in every cost and cheaper in one."""
+    """Marks the Pareto-optimal rows of (designs, costs)."""
     distinct, places = np.unique(np.asarray(costs, float), axis=0, return_inverse=True)
     kept = np.zeros(len(distinct), bool)
     front = distinct[:0]

@@ -37,7 +37,7 @@ class Mark:
 
 
 def pareto_png(title: str, note: str, marks: Sequence[Mark]) -> bytes:
-    """A panel for each resource in which the designs differ, then `note` and a key to the numbers."""
+    """Draws a panel for each resource in which the designs differ, then `note` and a key to the numbers."""
     names = [name for name in RESOURCES if len({mark.resources[name] for mark in marks}) > 1] or ["lut"]
     series: dict[str, list[Mark]] = {}
     for mark in marks:

@@ -86,7 +86,7 @@ def _place(layer: Data) -> tuple[float, float]:
 
 
 def _name_layers(axes: Axes, layers: list[Data]) -> None:
-    """By their numbers in the table, which are short and, unlike names, unique. Crowded ones go without."""
+    """Labels layers by their numbers in the table, since names may repeat. Crowded ones go without."""
     taken: list[np.ndarray] = []
     working = [(number, layer) for number, layer in enumerate(layers, 1) if layer["active_macs"]]
     for number, layer in sorted(working, key=lambda item: -item[1]["cycles"]):
@@ -104,7 +104,7 @@ def _name_layers(axes: Axes, layers: list[Data]) -> None:
 
 
 def _bars(axes: Axes, passes: list[Data], value: Callable[[Data], float]) -> None:
-    """Each pass is one outline, so that thousands of layers stay cheap to draw."""
+    """Draws each pass as one outline, so that thousands of layers stay cheap to draw."""
     count, width = len(passes[0]["layers"]), 0.8 / len(passes)
     for index, one in enumerate(passes):
         edges = (np.arange(1, count + 1)[:, None] - 0.4 + width * (index + np.arange(2))).ravel()

@@ -13,7 +13,7 @@ def printable(text: str) -> str:
 
 
 def abbreviate(count: float) -> str:
-    """With a space and a prefix, ready for a unit: `1.5 M` or `12 `."""
+    """Formats a number with a space and a prefix, ready for a unit: `1.5 M` or `12 `."""
     for prefix, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if count >= size:
             return f"{count / size:.1f} {prefix}"

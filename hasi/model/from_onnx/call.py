@@ -37,7 +37,7 @@ class Call:
         return value
 
     def constant(self, index: int, attribute: str = "", default: Any = None) -> Any:
-        """A constant input, which older opsets keep in an attribute."""
+        """Returns a constant input, which older opsets keep in an attribute."""
         value = self.inputs[index] if index < len(self.inputs) else None
         if isinstance(value, View):
             raise ValueError(f"its input {index} must be constant")
@@ -55,7 +55,7 @@ class Call:
         return [int(value) for value in values.ravel()]
 
     def axis(self, axis: int, rank: int | None = None) -> int:
-        """An axis that the op works along, counted from the front."""
+        """Returns an axis that the op works along, counted from the front."""
         rank = len(self.view().shape) if rank is None else rank
         if not -rank <= axis < rank:
             raise ValueError(f"its axis {axis} is out of range")

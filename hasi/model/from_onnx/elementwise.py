@@ -15,7 +15,7 @@ _NO_BOUND = 3.4e38  # exporters write the largest float32 for a missing bound
 
 
 def _by_channel(table: np.ndarray) -> np.ndarray | None:
-    """One value for each channel, if the table holds no more than that."""
+    """Returns one value for each channel, if the table holds no more than that."""
     if table.ndim == 1:
         return table
     first, last = table[:, :1, :1], table[:, -1:, -1:]
@@ -24,7 +24,7 @@ def _by_channel(table: np.ndarray) -> np.ndarray | None:
 
 
 def affine(call: Call, view: View, scale: ArrayLike, shift: ArrayLike) -> View:
-    """`view * scale + shift`, for constants that broadcast as in ONNX."""
+    """Computes `view * scale + shift`, for constants that broadcast as in ONNX."""
     builder, constants = call.builder, [finite(np.asarray(values, np.float32)) for values in (scale, shift)]
     view = builder.covering(call.broadcast(view, np.broadcast(*constants).shape))
     tensor, tables = view.tensor, [builder.arrange(view, values) for values in constants]
@@ -85,7 +85,7 @@ def _arithmetic(call: Call) -> View:
 
 
 def _views_first(call: Call) -> tuple[View, list[Value]]:
-    """For ops whose inputs may come in any order."""
+    """Orders the inputs of a commutative op, with computed tensors before constants."""
     first, *rest = sorted((v for v in call.inputs if v is not None), key=lambda v: not isinstance(v, View))
     assert isinstance(first, View)
     return first, rest

@@ -65,7 +65,7 @@ def _check_node_count(data: memoryview, label: str) -> None:
 
 
 def _entries(model: memoryview) -> Iterator[bool]:
-    """For each field of the model and of its graph, whether it is a node."""
+    """Yields, for each field of the model and of its graph, whether it is a node."""
     for number, body in _fields(model):
         yield False
         if number == _GRAPH_FIELD:

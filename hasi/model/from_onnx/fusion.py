@@ -21,7 +21,7 @@ _LONGEST_CHAIN = 3  # of scalar Affines within one pattern
 
 
 def fuse(nodes: Nodes, shapes: dict[str, ops.Shape], output: str) -> tuple[Node, ...]:
-    """The nodes behind `output`, fused. The last one computes it."""
+    """Fuses the nodes that `output` depends on. The last one computes it."""
     fused: Nodes = {}
     for node in nodes.values():
         if match := _gated_activation(nodes, node):
@@ -46,7 +46,7 @@ def _close(*pairs: tuple[float, float]) -> bool:
 
 
 def _lines(nodes: Nodes, tensor: str) -> dict[str, Line]:
-    """`tensor` as `scale * x + shift`, for itself and for each x that scalar Affines lead back to."""
+    """Expresses `tensor` as `scale * x + shift`, for itself and each x that scalar Affines lead back to."""
     lines, scale, shift = {tensor: (1.0, 0.0)}, 1.0, 0.0
     while len(lines) <= _LONGEST_CHAIN and (node := nodes.get(tensor)) and (step := _scalar(node.op)):
         tensor, scale, shift = node.inputs[0], scale * step[0], scale * step[1] + shift
@@ -81,7 +81,7 @@ def _gated_activation(nodes: Nodes, product: Node) -> tuple[str, ops.Activation,
 
 
 def _known_gate(function: ops.Activation, inner: Line, outer: Line) -> tuple[str, float] | None:
-    """The activation that x times `outer(function(inner(x)))` is a multiple of, and that multiple."""
+    """Matches `x * outer(function(inner(x)))` to a known activation. Returns that and its factor."""
     (slope, offset), (scale, shift) = inner, outer
     if function.kind == "hard_sigmoid":
         alpha, beta = function.parameters
@@ -119,7 +119,10 @@ def _merge_affines(nodes: list[Node], readers: Counter[str]) -> tuple[Node, ...]
 
 
 def _absorbing(op: ops.Op, after: ops.Affine) -> ops.Op | None:
-    """Other scales stay apart from their layer, whose own weights the quantiser and the scanner want."""
+    """Returns `op` with the Affine after it folded in, or None.
+
+    Other scales stay apart from their layer, whose own weights the quantiser and the scanner want.
+    """
     match op, _scalar(after):
         case ops.Affine(scale, shift), _:
             return ops.Affine(scale * after.scale, shift * after.scale + after.shift)

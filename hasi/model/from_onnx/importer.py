@@ -35,7 +35,10 @@ def load_onnx(path: Path) -> Graph:
 
 
 def import_model(model: onnx.ModelProto, name: str, path: Path | None = None) -> Graph:
-    """A channels-last model becomes a channels-first graph, and a 1x1 map of class scores a vector."""
+    """Converts an ONNX model to the IR.
+
+    A channels-last model becomes a channels-first graph, and a 1x1 map of class scores a vector.
+    """
     with np.errstate(all="ignore"):
         return _Importer(model, str(path or name), path).build(name)
 
@@ -83,7 +86,7 @@ class _Importer:
         return Graph(name, builder.shapes[INPUT], nodes, self.batch)
 
     def supported_nodes(self, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-        """The nodes behind the graph's outputs. Others are never looked at."""
+        """Returns the nodes that the outputs depend on. Others are never looked at."""
         needed, nodes = {entry.name for entry in graph.output}, []
         for node in reversed(graph.node):
             if not needed.isdisjoint(node.output):
@@ -157,7 +160,7 @@ def _opset(model: onnx.ModelProto) -> int:
 
 
 def _image_input(graph: onnx.GraphProto) -> tuple[str, list[int]]:
-    """Its name and shape, with 1 for a dynamic batch."""
+    """Returns the input's name and shape, with 1 for a dynamic batch."""
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [entry for entry in graph.input if entry.name not in weights]
     if len(inputs) != 1:
@@ -182,7 +185,7 @@ def _describe(node: onnx.NodeProto) -> str:
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and what its branches read."""
+    """Returns the node's inputs, and what its branches read."""
     yield from node.input
     for attribute in node.attribute if node.op_type == "If" else ():
         yield from (entry.name for entry in attribute.g.output)

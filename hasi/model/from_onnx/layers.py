@@ -93,7 +93,7 @@ def _linear(call: Call) -> View:
 
 
 def _pointwise(builder: ViewBuilder, view: View, weight: ops.Floats, bias: ops.Floats) -> View:
-    """A matrix applied to each pixel's channels, as by Keras's Dense on a feature map."""
+    """Applies a matrix to each pixel's channels, as Keras's Dense does on a feature map."""
     view = builder.covering(view)
     channels, *sides = builder.shapes[view.tensor]
     builder.memory.charge(view.positions.nbytes)
@@ -108,7 +108,10 @@ def _pointwise(builder: ViewBuilder, view: View, weight: ops.Floats, bias: ops.F
 
 
 def _pool_window(call: Call) -> tuple[ops.Window, tuple[int, ...]]:
-    """The window, and the pads that `ceil_mode` adds. It adds no window that starts beyond the input."""
+    """Returns the window, and the pads that `ceil_mode` adds.
+
+    It adds no window that starts beyond the input.
+    """
     window, overhang = _window(call, call.attributes["kernel_shape"]), [0, 0, 0, 0]
     for axis, size in enumerate(call.view().shape[2:]):
         spare = size + sum(window.pads[axis::2]) - window.span(axis)

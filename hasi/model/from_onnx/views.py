@@ -114,7 +114,7 @@ class ViewBuilder:
         return np.array_equal(view.positions.ravel(), self.whole(view.tensor).positions.ravel())
 
     def covering(self, view: View) -> View:
-        """An equal view that holds each value of its tensor once, so that an op can work on the tensor."""
+        """Returns an equal view that holds each value of its tensor once, so an op can work on the tensor."""
         if self.is_transposition(view):
             return view
         self.memory.charge(view.positions.nbytes)
@@ -130,7 +130,7 @@ class ViewBuilder:
         return self.whole(self.settle(view.reshaped(1, -1))).reshaped(*view.shape)
 
     def arrange(self, covering: View, values: np.ndarray) -> np.ndarray:
-        """`values`, broadcast against a covering view, in the shape and order of that view's tensor."""
+        """Broadcasts `values` against a covering view, into the shape and order of that view's tensor."""
         spread, shape = np.broadcast_to(values, covering.shape), self.shapes[covering.tensor]
         if self.is_transposition(covering):
             result = spread.transpose(np.argsort(covering.positions.strides)[::-1]).reshape(shape)
@@ -148,7 +148,7 @@ class ViewBuilder:
         return (view.shape == shape and self._in_order(view)) or self._block(view) is not None
 
     def settle(self, view: View) -> str:
-        """An IR tensor with exactly the view's shape and order."""
+        """Returns an IR tensor with exactly the view's shape and order."""
         if len(view.shape) not in (2, 4) or view.shape[0] != 1:
             raise ValueError(
                 f"it reads shape {list(view.shape)}, not one feature map or vector for each image"
@@ -169,7 +169,7 @@ class ViewBuilder:
         return tensor if len(self.shapes[tensor]) == 1 else self.move(ops.Flatten(), tensor)
 
     def _block(self, view: View) -> list[ops.Op] | None:
-        """The choice of channels, crop and subsampling that make the view, if nothing more is needed."""
+        """Finds the choice of channels, crop and subsampling that make the view, if those are enough."""
         whole, table = self.whole(view.tensor).positions[0], view.positions[0]
         if table.ndim != 3 or whole.ndim != 3:
             return None

@@ -40,7 +40,7 @@ class _Layer:
 
     @property
     def on_host(self) -> bool:
-        """No design can run it."""
+        """Whether no design can run it."""
         return False
 
 
@@ -52,7 +52,10 @@ class _HostLayer(_Layer):
 
 @dataclass(frozen=True, eq=False)
 class IntConv(_Layer):
-    """`requantise(sum + bias, multiplier, shift)` for each filter; an INT32 output is `sum + bias` itself."""
+    """A convolution or a fully connected layer.
+
+    `requantise(sum + bias, multiplier, shift)` for each filter; an INT32 output is `sum + bias` itself.
+    """
 
     weight: NDArray[np.int8]  # (filters, kernel height, kernel width, channels / groups), C-contiguous
     bias: NDArray[np.int32]
@@ -74,7 +77,7 @@ class IntConv(_Layer):
 
 @dataclass(frozen=True, eq=False)
 class IntAdd(_Layer):
-    """`requantise(left * multipliers[0] + right * multipliers[1], 1, shift)`."""
+    """Computes `requantise(left * multipliers[0] + right * multipliers[1], 1, shift)`."""
 
     multipliers: tuple[int, int]
     shift: int
@@ -93,7 +96,10 @@ class IntMaxPool(_Layer):
 
 @dataclass(frozen=True, eq=False)
 class IntAvgPool(_Layer):
-    """`requantise(sum of the window, multiplier, shift)`; an INT32 output is the sum itself. Padding is 0."""
+    """An average pool.
+
+    `requantise(sum of the window, multiplier, shift)`; an INT32 output is the sum itself. Padding is 0.
+    """
 
     window: Window
     multiplier: int | NDArray[np.int32]  # or (height, width, 1), where an average leaves out the padding
@@ -144,12 +150,12 @@ class IntReshape(_HostLayer):
 
 @dataclass(frozen=True, eq=False)
 class IntRelu(_HostLayer):
-    """Of INT32 logits. Any other ReLU is a saturation or a look-up."""
+    """A ReLU of INT32 logits. Any other ReLU is a saturation or a look-up."""
 
 
 @dataclass(frozen=True, eq=False)
 class IntMultiply(_HostLayer):
-    """`requantise(left * right, multiplier, shift)`. The right input may be a single pixel."""
+    """Computes `requantise(left * right, multiplier, shift)`. The right input may be a single pixel."""
 
     multiplier: int
     shift: int
@@ -157,7 +163,10 @@ class IntMultiply(_HostLayer):
 
 @dataclass(frozen=True, eq=False)
 class IntLrn(_HostLayer):
-    """`x * gains[bucket(sum of the squares over neighbouring channels)]`, rounded."""
+    """Local response normalisation.
+
+    `x * gains[bucket(sum of the squares over neighbouring channels)]`, rounded.
+    """
 
     neighbours: tuple[int, int]  # channels before and after
     gains: NDArray[np.float32]
@@ -165,7 +174,9 @@ class IntLrn(_HostLayer):
 
 @dataclass(frozen=True, eq=False)
 class IntSoftmax(_HostLayer):
-    """`by_gap[gap] + by_total[bucket(total)]` for a logarithm, and otherwise their product; rounded.
+    """A softmax, by tables.
+
+    `by_gap[gap] + by_total[bucket(total)]` for a logarithm, and otherwise their product; rounded.
 
     A gap is the distance to the pixel's largest channel, and the total sums `exponentials[gap]`.
     """

@@ -9,7 +9,7 @@ from hasi.jit import jit
 from hasi.model.int8.arithmetic import WEIGHT_LIMIT, Element
 from hasi.model.int8.threads import in_threads
 from hasi.model.ops import Floats
-from hasi.model.quantise.formats import Format
+from hasi.model.quantise.formats import NumberFormat
 
 ACCUMULATOR_LIMIT = 2**31 - 1
 BIAS_LIMIT = 2**29  # a nearly dead filter gets coarser weights rather than a bias beyond this
@@ -26,8 +26,10 @@ class Filters:
     pruned: NDArray[np.int32]  # each filter's float weights that are exactly 0
 
 
-def quantise_filters(weight: Floats, gain: Doubles, offset: Doubles, source: Format) -> Filters:
-    """The filters `weight * gain`, with the bias `offset`. Raises ValueError if they have no int8 form.
+def quantise_filters(weight: Floats, gain: Doubles, offset: Doubles, source: NumberFormat) -> Filters:
+    """Quantises the filters `weight * gain`, with the bias `offset`.
+
+    Raises ValueError if they have no int8 form.
 
     The bound on a sum adds magnitudes, so it holds for every input, mask and order of summation.
     """
@@ -53,7 +55,7 @@ def quantise_filters(weight: Floats, gain: Doubles, offset: Doubles, source: For
 def _round(
     weight: Floats, gain: Doubles, finest_step: Doubles
 ) -> tuple[NDArray[np.int8], Doubles, NDArray[np.int32]]:
-    """Channels-last int8, and for each filter the real value of one step and the count of float zeros."""
+    """Returns channels-last int8 weights, and each filter's step size and count of float zeros."""
     filters, channels, height, width = weight.shape
     values = np.ascontiguousarray(weight, np.float32).reshape(filters, -1)
     steps, result = np.empty(filters), np.empty((filters, height * width, channels), np.int8)

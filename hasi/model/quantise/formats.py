@@ -11,13 +11,13 @@ from hasi.model.quantise.ranges import Ranges
 
 
 @dataclass(frozen=True)
-class Format:
+class NumberFormat:
     element: Element
     scale: float  # real value of one step
 
 
-def is_saturation(op: ops.Op, target: Format) -> bool:
-    """Whether saturating to `target` does all that the op does. A Concat may widen a ReLU6's format."""
+def is_saturation(op: ops.Op, target: NumberFormat) -> bool:
+    """Says whether saturating to `target` does all that the op does. A Concat may widen a ReLU6's format."""
     match op, target.element:
         case ops.Activation("relu"), Element.UINT8:
             return True
@@ -37,7 +37,7 @@ def _never_negative(op: ops.Op, unsigned_inputs: bool) -> bool:
     return unsigned_inputs and op.keeps_sign
 
 
-def choose_formats(graph: Graph, ranges: Ranges) -> dict[str, Format]:
+def choose_formats(graph: Graph, ranges: Ranges) -> dict[str, NumberFormat]:
     """Tensors joined by operations that only move bytes share a format: uint8 if none can be negative."""
     unsigned = {INPUT: False}
     sharing = {name: {name} for name in graph.shapes}
@@ -50,5 +50,5 @@ def choose_formats(graph: Graph, ranges: Ranges) -> dict[str, Format]:
     for name, group in sharing.items():
         element = Element.UINT8 if all(unsigned[member] for member in group) else Element.INT8
         peak = max(ranges[member] for member in group) or 1.0
-        formats[name] = Format(element, peak / np.iinfo(element.dtype).max)
+        formats[name] = NumberFormat(element, peak / np.iinfo(element.dtype).max)
     return formats

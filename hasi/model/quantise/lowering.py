@@ -24,7 +24,10 @@ RESHAPED = " (reshaped)"  # ends the name of a reshape whose node has another la
 
 
 def quantise(graph: Graph, ranges: Ranges) -> q.QuantisedModel:
-    """Each layer keeps the name of the first node in it. The last one gives the logits: see `logits_of`."""
+    """Converts a float graph to int8 layers.
+
+    Each layer keeps the name of the first node in it. The last one gives the logits: see `logits_of`.
+    """
     lowering = _Lowering(graph, ranges)
     if not lowering.layers:
         raise InputError(f"{graph.name} has no layer to accelerate")
@@ -69,7 +72,10 @@ class _Lowering:
         return tuple(node for node in graph.nodes if node.name in needed)
 
     def _wide_tensors(self) -> set[str]:
-        """The last sum and all after it, if those only pick among its values. They stay 32 bits wide."""
+        """Returns the last sum and all after it, if those only pick among its values.
+
+        They stay 32 bits wide.
+        """
         wide, shapes = {self.result}, self.graph.shapes
         for node in reversed(self.graph.nodes):
             match node.op:
@@ -92,7 +98,7 @@ class _Lowering:
         return replace(like, element=element) if like else q.TensorType(height, width, channels, element)
 
     def _laid_out(self, name: str) -> _Tensor:
-        """The tensor in its own shape, after a reshape on the host if need be."""
+        """Returns the tensor in its own shape, after a reshape on the host if need be."""
         held, wanted = self.tensors[name], self._type(name)
         if held.type != wanted:
             taken = any(layer.name == name for layer in self.layers)
@@ -108,7 +114,7 @@ class _Lowering:
         return [self._laid_out(name) for name in node.inputs]
 
     def _absorb(self, tensor: str, wanted: Callable[[Node], bool]) -> Node | None:
-        """The tensor's only reader, if it is wanted. It then gets no layer of its own."""
+        """Returns the tensor's only reader, if it is of the wanted kind. It then gets no layer of its own."""
         readers = self.graph.readers(tensor)
         if len(readers) != 1 or not wanted(readers[0]):
             return None
@@ -120,7 +126,7 @@ class _Lowering:
         return relu.name if relu else tensor
 
     def _lower(self, node: Node) -> tuple[q.IntLayer, str]:
-        """The layer, and the last tensor that it covers."""
+        """Returns the node's int8 layer, and the last tensor that it covers."""
         sources = self._sources(node)
         name, inputs, source = node.name, tuple(tensor.name for tensor in sources), sources[0].type
         given, target = self.formats[node.inputs[0]], self.formats[name]

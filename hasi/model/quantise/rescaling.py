@@ -8,7 +8,7 @@ from hasi.model import ops
 from hasi.model.floating import ACTIVATIONS
 from hasi.model.int8.arithmetic import MAX_SHIFT, MULTIPLIER_BITS
 from hasi.model.integer import bucket_middles, saturate
-from hasi.model.quantise.formats import Format
+from hasi.model.quantise.formats import NumberFormat
 
 EXPONENTIAL_UNIT = 2**24  # stands for exp(0) in a softmax
 
@@ -16,21 +16,24 @@ EXPONENTIAL_UNIT = 2**24  # stands for exp(0) in a softmax
 def fixed_point(
     factors: ArrayLike, largest: ArrayLike | None = None
 ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """(multiplier, shift) with `multiplier / 2**shift` nearest each factor. `largest` sets a common shift."""
+    """Returns (multiplier, shift) with `multiplier / 2**shift` nearest each factor.
+
+    `largest` sets a common shift.
+    """
     _, exponent = np.frexp(np.asarray(factors if largest is None else largest, np.float64))
     shift = np.clip(MULTIPLIER_BITS - exponent, 0, MAX_SHIFT).astype(np.int32)
     multiplier = np.rint(np.ldexp(np.asarray(factors, np.float64), shift)).clip(0, 2**MULTIPLIER_BITS - 1)
     return multiplier.astype(np.int32), shift
 
 
-def activation_table(op: ops.Activation, source: Format, target: Format) -> NDArray:
+def activation_table(op: ops.Activation, source: NumberFormat, target: NumberFormat) -> NDArray:
     values = np.arange(256, dtype=np.uint8).view(source.element.dtype) * source.scale
     results = ACTIVATIONS[op.kind](torch.from_numpy(values), *op.parameters).numpy()
     return saturate(results / target.scale, target.element)
 
 
 def average_divisors(op: ops.AvgPool, height: int, width: int) -> NDArray[np.int64]:
-    """For each output pixel, as (height, width, 1). The arguments are the input's size."""
+    """Returns each output pixel's divisor, as (height, width, 1), given the input's size."""
     window, counts = op.window, []
     for axis, (size, outputs) in enumerate(
         zip((height, width), window.output_size(height, width), strict=True)
@@ -41,16 +44,16 @@ def average_divisors(op: ops.AvgPool, height: int, width: int) -> NDArray[np.int
     return np.maximum(np.outer(*counts), 1)[..., None]
 
 
-def lrn_gains(op: ops.LocalResponseNorm, source: Format, target: Format) -> NDArray[np.float32]:
+def lrn_gains(op: ops.LocalResponseNorm, source: NumberFormat, target: NumberFormat) -> NDArray[np.float32]:
     energies = bucket_middles(op.size * 255**2) * source.scale**2
     gains = source.scale / target.scale / (op.bias + op.alpha / op.size * energies) ** op.beta
     return gains.clip(0, 256).astype(np.float32)  # 256 saturates every value but 0
 
 
 def softmax_tables(
-    op: ops.Softmax, channels: int, source: Format, target: Format
+    op: ops.Softmax, channels: int, source: NumberFormat, target: NumberFormat
 ) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32]]:
-    """`exponentials`, `by_gap` and `by_total`, as `IntSoftmax` holds them."""
+    """Returns `exponentials`, `by_gap` and `by_total`, as `IntSoftmax` holds them."""
     gaps = np.arange(256) * source.scale
     totals = bucket_middles(channels * EXPONENTIAL_UNIT) / EXPONENTIAL_UNIT
     by_gap, by_total = (-gaps, -np.log(totals) / target.scale) if op.log else (np.exp(-gaps), 1 / totals)
