@@ -18,6 +18,7 @@ INDEX_COLUMNS = ("index", "id")  # number the classes in a table of names, but t
 NAME_COLUMNS = ("name", "signname", "classname", "labelname")
 NUMBER = re.compile("[0-9]{1,9}")
 WORDNET_ID = re.compile("n[0-9]{8}")
+_ZERO_OR_ONE = re.compile(r"[01](\.0*)?([eE]\+?0+)?")
 _LISTED = re.compile(r"(.+?\.[A-Za-z0-9]{3,4})[\s,;]+(\S.*)")  # a file, then its label
 
 
@@ -114,7 +115,7 @@ def _one_hot(
     path: Path, header: list[str], places: list[int], rows: list[tuple[int, list[str]]]
 ) -> dict[str, Label] | None:
     """Reads a table with a column of 0 and 1 for each class, or returns None if it is not one."""
-    columns = [i for i in range(len(header)) if {row[i] for _, row in rows} <= {"0", "1", "0.0", "1.0"}]
+    columns = [i for i in range(len(header)) if all(_ZERO_OR_ONE.fullmatch(row[i]) for _, row in rows)]
     if len(columns) < 2 or not rows:
         return None
     named, labels = by_name((header[i] for i in columns), ordered=True), dict[str, Label]()
