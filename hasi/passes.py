@@ -26,8 +26,8 @@ class Noise:
 class Request:
     """Asks for one pass.
 
-    `pixels` is a uint8 picture of the model's size, as (height, width, channels). For timing or testing it
-    may instead be the int8 input itself, or None for a blank one.
+    `pixels` is a uint8 picture, as (height, width, channels). For timing or testing it may instead be
+    the input's own bytes as int8, or None for a blank one.
     """
 
     pixels: NDArray | None = None

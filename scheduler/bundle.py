@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,9 @@ def load_bundle(folder: str | Path) -> Bundle:
             raise ValueError(f"it has Program version {version}, and this release runs {format.VERSION}")
         profile = parse_profile(array("profile").tobytes().decode(), "its profile")
         labels = tuple(map(str, stored["labels"]))
+        last = model.layers[-1].output
+        if stored.get("lacks_layers") and last.height * last.width > 1:  # version 1 took a map for classes
+            profile, labels = replace(profile, scores=None, detectors={}), ()
         deployment = Deployment(model, profile.preprocessing, tables, plan.hardware, profile.scores)
         return Bundle(deployment, plan, profile, labels, stored["model_sha256"])
 

@@ -6,6 +6,7 @@ tuple, and `{"array": NAME}` stands for that array of the .npz.
 
 from collections.abc import Callable
 from dataclasses import fields
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "IntAdd": (q.IntAdd, f"{_LAYER} multipliers shift"),
     "IntMaxPool": (q.IntMaxPool, f"{_LAYER} window"),
     "IntAvgPool": (q.IntAvgPool, f"{_LAYER} window multiplier shift"),
-    "IntLookup": (q.IntLookup, f"{_LAYER} table"),
+    "IntLookup": (q.IntLookup, f"{_LAYER} table choices"),
     "IntConcat": (q.IntConcat, _LAYER),
     "IntSelect": (q.IntSelect, f"{_LAYER} channels"),
     "IntPad": (q.IntPad, f"{_LAYER} pads mode value"),
@@ -74,7 +75,8 @@ def to_stored(value: Any, field: str, arrays: dict[str, Any]) -> Any:
 
 def build_record(tag: str, stored: dict[str, Any]) -> Any:
     kind, names = RECORDS[tag]
-    return kind(*(stored[name] for name in names.split()))
+    held = takewhile(stored.__contains__, names.split())  # a field that a later version added has a default
+    return kind(*(stored[name] for name in held))
 
 
 def from_stored(

@@ -1,11 +1,13 @@
 """Small float graphs with seeded random weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from hasi.model import ops
 from hasi.model.floating import FloatExecutor
-from hasi.model.graph import INPUT, GraphBuilder
+from hasi.model.graph import INPUT, GraphBuilder, Node
 
 RELU = ops.Activation("relu")
 
@@ -81,3 +83,47 @@ def classifier(seed=0):
     last.weight[:] = 3 * np.concatenate([directions, -directions])
     last.bias[:] = -last.weight @ mean
     return graph
+
+
+def uneven_network(seed, channels=8, side=8):
+    """Random blocks whose inner channels differ 300-fold in size, as those of mobile networks do."""
+    rng, net = np.random.default_rng(seed), GraphBuilder(f"uneven{seed}", (3, side, side))
+    kinds = [RELU, ops.Activation("clip", (0, 6)), ops.Activation("leaky_relu", (0.1,))]
+    kinds += map(ops.Activation, ("silu", "hard_swish", "gelu"))
+    net.add("stem", conv(rng, channels, 3))
+    for block, kind in enumerate(rng.permutation(["depthwise", "gate", "residual", "concat", "pool"])[:3]):
+        source, sizes = net.last, np.float32(np.exp(rng.uniform(np.log(0.01), np.log(3), channels)))
+        net.add(f"{block}.conv", conv(rng, channels, channels, side=1))
+        net.add(f"{block}.spread", ops.Affine(sizes, 0 * sizes))
+        wide = net.add(f"{block}.activation", kinds[rng.integers(len(kinds))])
+        if kind == "gate":
+            net.add(f"{block}.pool", ops.AvgPool(ops.Window((side, side))))
+            net.add(f"{block}.squeeze", ops.Affine(1 / sizes, 0 * sizes))
+            net.add(f"{block}.gate", ops.Activation("sigmoid"))
+            net.add(f"{block}.product", ops.Multiply(), wide, net.last)
+        elif kind == "residual":
+            net.add(f"{block}.other", ops.Affine(sizes, 0 * sizes), source)
+            net.add(f"{block}.add", ops.Add(), wide, net.last)
+        elif kind == "concat":
+            net.add(f"{block}.concat", ops.Concat(), source, wide)
+            net.add(f"{block}.half", ops.SelectChannels(tuple(range(channels, 2 * channels))))
+        elif kind == "pool":
+            net.add(f"{block}.pool", ops.MaxPool(ops.Window((3, 3), pads=(1, 1, 1, 1))))
+        reader = conv(rng, channels, channels, groups=channels if kind == "depthwise" else 1)
+        scales = sizes[:, None, None, None] if kind == "depthwise" else sizes[:, None, None]
+        net.add(f"{block}.reader", replace(reader, weight=reader.weight / scales))
+    return net.build()
+
+
+def on_a_pedestal(graph, tensor):
+    """The same function, with one tensor riding on an offset so large that 8 bits lose it."""
+    ones, nodes = np.ones(graph.shapes[tensor][0], np.float32), []
+    for node in graph.nodes:
+        nodes.append(
+            replace(node, inputs=tuple("lowered" if each == tensor else each for each in node.inputs))
+        )
+        if node.name == tensor:
+            nodes.append(Node("raised", ops.Affine(ones, 1e4 * ones), (tensor,)))
+            nodes.append(Node("pedestal", RELU, ("raised",)))
+            nodes.append(Node("lowered", ops.Affine(ones, -1e4 * ones), ("pedestal",)))
+    return replace(graph, nodes=tuple(nodes))

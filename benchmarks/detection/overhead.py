@@ -45,7 +45,7 @@ class TorchBackend:
         network, deployment = self._network, self._deployment
         if request.noise is not None:
             noise = draw_noise(deployment.tables, request.noise, deployment.hardware.rows, self.rng)
-            network = network.sparsified(noise.thresholds)
+            network = network.sparsified(deployment.model, noise.thresholds)
         logits = network(channels_first(torch.tensor(request.pixels)[None] / 255))
         return Pass(request, logits[0].double().numpy(), Scores.LOGITS)
 

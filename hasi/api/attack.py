@@ -190,7 +190,8 @@ class _Attacker:
             places = np.stack([noisy.view(pixels, rng).ravel() for pixels in pictures])
             altered = images.flatten(1).gather(1, torch.tensor(places, device=images.device))
             noise = draw_noise(deployment.tables, noisy.rate, deployment.hardware.rows, rng)
-            return self.network.sparsified(noise.thresholds)(channels_first(altered.view(images.shape)))
+            sparse = self.network.sparsified(deployment.model, noise.thresholds)
+            return sparse(channels_first(altered.view(images.shape)))
 
         if tied:
             defence = Defence(second_pass, 1, 0, typical, headroom=0)

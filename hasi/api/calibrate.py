@@ -2,15 +2,18 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hasi.api.deployment.diagnosis import CLEAR_GAIN, better_preprocessing, float_logits, likely_cause
+from hasi.api.deployment.fidelity import variance_kept
 from hasi.api.deployment.profiles import deploy_uncalibrated
 from hasi.api.models import Model
 from hasi.data.dataset import ImageSet
 from hasi.data.likeness import DistinctCount
-from hasi.detect.calibration import BenignSet, allowed_false_positives
+from hasi.detect.calibration import BenignSet, allowed_false_positives, check_fpr
 from hasi.detect.fitting import fit_methods
 from hasi.detect.profile import METHODS, Profile, fingerprint
 from hasi.detect.trust import DEFAULT_LIMITS, Limits, main_classes
@@ -22,10 +25,13 @@ from scheduler.hardware import Hardware
 from scheduler.runtime.noise import noisy_layers
 from scheduler.software import SoftwareBackend
 
+NO_DETECTOR = "none"  # as a method
+
 
 @dataclass(frozen=True)
 class Calibration(Profile):
     unused_labels: str | None  # why names in the data could not serve as labels
+    noisiest_layers: str  # those that cause most of int8's error, with their shares of it
 
 
 def calibrate(
@@ -38,69 +44,77 @@ def calibrate(
     limits: Limits = DEFAULT_LIMITS,
     progress: Progress = no_progress,
 ) -> Calibration:
-    """Fits the int8 ranges, and `methods` or else every detector, to benign images.
+    """Fits the int8 scales to benign images and, for a classifier, `methods` or else every detector.
 
     `fpr` bounds the expected false-positive rate on new images like these. Copies of an image count once.
-    Labels only serve to check the model. Raises `UntrustedError` if the result would fall short of `limits`.
+    Labels only serve to check the model. The method `none` fits no detector. Raises `UntrustedError` if the
+    result would fall short of `limits`.
     """
-    allowed_false_positives(len(images), fpr)
-    if unknown := [name for name in methods if name not in METHODS]:
-        raise InputError(f"unknown method {unknown[0]!r}: name {', '.join(METHODS)}")
+    if unknown := [name for name in methods if name not in (*METHODS, NO_DETECTOR)]:
+        raise InputError(f"unknown method {unknown[0]!r}: name {', '.join(METHODS)} or {NO_DETECTOR}")
+    if wanted := [name for name in methods or (METHODS if model.scores else ()) if name != NO_DETECTOR]:
+        model.check_classifier()
+    check_count = partial(allowed_false_positives, fpr=fpr) if wanted else lambda count: check_fpr(fpr)
+    check_count(len(images))
     check_benign(images)
-    images, unused_labels = label_benign(images, model.classes, limits)
+    images, unused_labels = label_benign(images, model.classes, limits) if model.scores else (images, None)
     images, distinct = _without_copies(model, images, progress)
-    allowed_false_positives(len(images), fpr)
+    check_count(len(images))
     if shortfall := limits.about_distinct(distinct, len(images)):
-        raise _refusal(shortfall, "thresholds from a few scenes flag most others, so add more varied images")
+        raise _refusal(shortfall, "a few scenes cannot stand for all others, so add more varied images")
 
     # Each filter's rate has the same distribution on every design, so one profile serves them all.
-    deployment, ranges = deploy_uncalibrated(model, Hardware(), images, progress)
-    predictions = np.array(
-        [each.argmax() for each in float_logits(model, images, model.preprocessing, progress)]
-    )
-    accuracy = None if images.labels is None else float(np.mean(predictions == images.labels))
-    seen, classes = main_classes(predictions), len(model.labels)
-    if shortfall := limits.about_accuracy(accuracy, classes) or limits.about_classes(
-        seen, classes, len(images)
-    ):
-        raise _refusal(shortfall, likely_cause(model, images, predictions))
-    doubtful = limits.min_accuracy is None and accuracy is not None and accuracy <= 1 - CLEAR_GAIN
-    if doubtful and (advice := better_preprocessing(model, images)):
-        raise _refusal(
-            f"the model gets only {accuracy:.0%} right, and no --min-accuracy accepts that", advice
-        )
-    if not noisy_layers(deployment.tables):
-        raise InputError(f"{model.graph.name} has no layer between its first and last to take the noise")
-
-    benign = BenignSet(
-        SoftwareBackend(deployment, seed),
-        lambda index: model.preprocessing.fit(images.samples[index].read()),
-        len(images),
-        fpr,
-        progress,
-    )
-    agreement = float(np.mean(predictions == [logits.argmax() for logits in benign.dense]))
-    if shortfall := limits.about_agreement(agreement):
-        raise _refusal(
-            shortfall, "some layer's channels probably differ too much in size to share an int8 scale"
-        )
-    assert model.scores
+    deployment, choice = deploy_uncalibrated(model, Hardware(), images, progress)
+    backend, accuracy, seen = SoftwareBackend(deployment, seed), None, None
+    if model.scores:
+        predictions, accuracy, seen = _check_answers(model, images, limits, progress)
+        if wanted and not noisy_layers(deployment.tables):
+            raise InputError(f"{model.graph.name} has no layer between its first and last to take the noise")
+        fit, samples = model.preprocessing.fit, images.samples
+        benign = BenignSet(backend, lambda index: fit(samples[index].read()), len(images), fpr, progress)
+        agreement = float(np.mean(predictions == [logits.argmax() for logits in benign.dense]))
+    else:
+        agreement = variance_kept(model, backend, images, progress)
+    if shortfall := limits.about_agreement(agreement, len(model.labels)):
+        raise _refusal(shortfall, f"8 bits are too few for some layers: {choice.noisiest() or 'add images'}")
     return Calibration(
         model=model.graph.name,
         fingerprint=fingerprint(deployment.model),
         architecture=model.graph.architecture,
+        from_version_1=False,
         scores=model.scores,
         images=len(images),
         false_positive_rate=fpr,
-        detectors=fit_methods(benign, methods or METHODS),
+        detectors=fit_methods(benign, wanted) if wanted else {},
         preprocessing=model.preprocessing,
-        ranges=ranges,
+        ranges=choice.ranges,
+        refinement=choice.refinement,
         int8_agreement=agreement,
         accuracy=accuracy,
         classes_seen=seen,
         distinct_images=distinct,
         unused_labels=unused_labels,
+        noisiest_layers=choice.noisiest(),
     )
+
+
+def _check_answers(
+    model: Model, images: ImageSet, limits: Limits, progress: Progress
+) -> tuple[NDArray[np.int64], float | None, int]:
+    """Returns the float model's predictions, its accuracy and its main classes, if those are sound."""
+    logits = float_logits(model, images, model.preprocessing, progress)
+    predictions = np.array([each.argmax() for each in logits])
+    accuracy = None if images.labels is None else float(np.mean(predictions == images.labels))
+    seen, classes = main_classes(predictions), len(model.labels)
+    shortfall = limits.about_accuracy(accuracy, classes) or limits.about_classes(seen, classes, len(images))
+    if shortfall:
+        raise _refusal(shortfall, likely_cause(model, images, predictions))
+    doubtful = limits.min_accuracy is None and accuracy is not None and accuracy <= 1 - CLEAR_GAIN
+    if doubtful and (advice := better_preprocessing(model, images)):
+        raise _refusal(
+            f"the model gets only {accuracy:.0%} right (give --min-accuracy to accept that)", advice
+        )
+    return predictions, accuracy, seen
 
 
 def _without_copies(model: Model, images: ImageSet, progress: Progress) -> tuple[ImageSet, int]:

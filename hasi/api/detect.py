@@ -64,6 +64,7 @@ def detect(
     else:
         from hasi.api.deployment.profiles import deploy
 
+        model.check_classifier()
         (deployment, fitted), plan = deploy(model, hardware or Hardware(), profile, limits), None
     detector = fitted.detector(method)
 

@@ -13,14 +13,18 @@ from hasi.passes import Backend, run_one
 from hasi.progress import Progress, no_progress
 
 
+def check_fpr(fpr: float) -> float:
+    if not 0 < fpr < 1:
+        raise InputError(f"the false-positive rate must be above 0 and below 1, not {fpr}")
+    return fpr
+
+
 def allowed_false_positives(images: int, fpr: float) -> int:
     """Returns how many calibration images may be flagged, for an expected rate of `fpr` on new ones.
 
     A new benign image takes any rank among them with equal odds, so flagging k of n gives (k + 1) / (n + 1).
     """
-    if not 0 < fpr < 1:
-        raise InputError(f"the false-positive rate must be above 0 and below 1, not {fpr}")
-    allowed = min(floor(fpr * (images + 1) + 1e-9), images) - 1
+    allowed = min(floor(check_fpr(fpr) * (images + 1) + 1e-9), images) - 1
     if allowed < 0:
         needed = ceil(min(1 / fpr, 1e18) - 1e-9) - 1
         raise InputError(
@@ -41,10 +45,14 @@ class BenignSet:
         progress: Progress = no_progress,
     ) -> None:
         self.backend, self.read, self.images, self._progress = backend, read, images, progress
-        self.allowed = allowed_false_positives(images, fpr)
+        self._fpr = fpr
         self.dense = [run_one(backend, read(index)).logits for index in self.each("Dense passes")]
         self.margins = np.array([margin(logits) for logits in self.dense])
         self.median_margin = float(np.median(self.margins))
+
+    @property
+    def allowed(self) -> int:
+        return allowed_false_positives(self.images, self._fpr)
 
     def each(self, stage: str, indices: list[int] | None = None) -> Iterator[int]:
         chosen = range(self.images) if indices is None else indices

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from math import inf
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from hasi.detect.verdict import Detector
 from hasi.errors import InputError
 from hasi.files import read_text, to_json, write_whole
 from hasi.model.int8.layers import QuantisedModel
+from hasi.model.int8.refinement import PLAIN, Refinement
 from hasi.model.scores import Scores
 from hasi.stored import Format, Stored
 
@@ -34,20 +35,24 @@ SHIPPED = Path(__file__).parent / "assets"  # holds NAME.json for each zoo netwo
 class Profile:
     model: str  # its name, for messages
     fingerprint: str  # of the int8 weights
-    architecture: str | None  # `Graph.architecture`. Version 1 did not store it
-    scores: Scores  # how the detectors read the model's outputs
+    architecture: str  # `Graph.architecture`
+    from_version_1: bool  # then nothing was checked in its calibration, and `architecture` is only assumed
+    scores: Scores | None  # how the detectors read the outputs, if the model is a classifier
     images: int  # how many it was calibrated on
     false_positive_rate: float
     detectors: Mapping[str, Detector]  # by method
     preprocessing: Preprocessing
     ranges: Mapping[str, float]
+    refinement: Refinement
     # What calibration saw, for `hasi.detect.trust`. None where it is not known.
-    int8_agreement: float | None  # share of the images that the int8 and the float model put in one class
+    int8_agreement: float | None  # share of the float model's labels that int8 keeps, or else of its variance
     accuracy: float | None  # of the float model
     classes_seen: int | None  # the fewest classes that hold nearly all of the images
     distinct_images: int | None  # counting near-copies once
 
     def detector(self, method: str) -> Detector:
+        if not self.scores:
+            raise InputError(f"{self.model} is not a classifier, so it gives no verdict; use 'hasi infer'")
         if method not in self.detectors:
             held = ", ".join(self.detectors) or "none"
             raise InputError(f"the profile has no detector for method {method!r}; it has {held}")
@@ -75,8 +80,12 @@ def load_profile(path: str | Path) -> Profile:
 
 
 def profile_text(profile: Profile) -> str:
-    stored = asdict(profile)
-    return to_json(FORMAT.header | {field.name: stored[field.name] for field in fields(Profile)})
+    return to_json(FORMAT.header | profile_data(profile))
+
+
+def profile_data(profile: Profile) -> Stored:
+    stored = asdict(replace(profile, refinement=PLAIN)) | {"refinement": profile.refinement.to_stored()}
+    return {field.name: stored[field.name] for field in fields(Profile)}
 
 
 def parse_profile(text: str, source: str) -> Profile:
@@ -95,13 +104,15 @@ def parse_profile(text: str, source: str) -> Profile:
         return Profile(
             str(stored["model"]),
             str(stored["fingerprint"]),
-            stored["architecture"] and str(stored["architecture"]),
-            Scores(stored["scores"]),
+            str(stored["architecture"]),
+            bool(stored["from_version_1"]),
+            stored["scores"] and Scores(stored["scores"]),
             int(stored["images"]),
             rate,
             {name: read(detectors[name]) for name, read in METHODS.items() if name in detectors},
             Preprocessing.from_dict(stored["preprocessing"]),
             ranges,
+            Refinement.from_stored(stored["refinement"]),
             *(stored[name] for name in _FINDINGS),
         )
 
@@ -115,8 +126,12 @@ def _from_version_1(stored: Stored) -> Stored:
     """
     bounds = stored["detectors"].get("margin")
     constant = bounds and bounds["low"] == bounds["high"]
-    unknown = dict.fromkeys(["architecture", *_FINDINGS])
-    return unknown | {"scores": "logits", "classes_seen": 1 if constant else None} | stored
+    unknown = dict.fromkeys(_FINDINGS) | {"architecture": "", "from_version_1": True}
+    return (
+        unknown
+        | {"scores": "logits", "refinement": PLAIN.to_stored(), "classes_seen": 1 if constant else None}
+        | stored
+    )
 
 
 FORMAT = Format("hasi-profile", "profile", (_from_version_1,))

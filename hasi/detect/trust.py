@@ -1,5 +1,6 @@
 """The limits within which a calibration's verdicts mean something."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +28,7 @@ class Limits:
 
     def about_accuracy(self, accuracy: float | None, classes: int) -> str | None:
         """Returns what falls short and which flag accepts it, or else None. So do the next three."""
-        halfway_from_chance = (1 + 1 / classes) / 2
+        halfway_from_chance = (1 + 1 / max(classes, 1)) / 2
         least = halfway_from_chance if self.min_accuracy is None else self.min_accuracy
         if accuracy is None or accuracy >= least:
             return None
@@ -35,12 +36,13 @@ class Limits:
             f"the model gets {accuracy:.0%} of the labelled images right, and --min-accuracy is {least:.2g}"
         )
 
-    def about_agreement(self, agreement: float | None) -> str | None:
+    def about_agreement(self, agreement: float | None, classes: int) -> str | None:
         if agreement is None or agreement >= self.min_agreement:
             return None
+        kept = "label on {:.0%} of the images" if classes else "output to {:.0%} of its variance"
         return (
-            f"int8, which the accelerator runs, gives the float model's label on {agreement:.0%} of the "
-            f"images, and --min-agreement is {self.min_agreement:g}"
+            f"int8, which the accelerator runs, gives the float model's {kept.format(agreement)}, "
+            f"and --min-agreement is {self.min_agreement:g}"
         )
 
     def about_classes(self, seen: int | None, classes: int, images: int) -> str | None:
@@ -61,8 +63,13 @@ class Limits:
             self.about_accuracy(profile.accuracy, classes)
             or self.about_classes(profile.classes_seen, classes, profile.images)
             or self.about_distinct(profile.distinct_images, profile.images)
-            or self.about_agreement(profile.int8_agreement)
+            or self.about_agreement(profile.int8_agreement, classes)
         )
+        if profile.from_version_1:
+            logging.getLogger(__name__).warning(
+                f"{source} is version 1. It cannot show that it is of this very model, or that its "
+                "calibration was sound; calibrate again to have both checked"
+            )
         if shortfall:
             raise UntrustedError(
                 f"{source} cannot be trusted: in its calibration, {shortfall}. "

@@ -96,6 +96,8 @@ def execute_layer(
         case q.IntAvgPool():
             sums = _windows(x, layer.window).sum(axis=(2, 3), dtype=np.int64)
             return requantise(sums, layer.multiplier, layer.shift, element)
+        case q.IntLookup() if layer.choices is not None:
+            return layer.table.take(x.view(np.uint8) + (layer.choices.astype(np.uint16) << 8))
         case q.IntLookup():
             return layer.table[x.view(np.uint8)]
         case q.IntConcat():

@@ -136,6 +136,11 @@ class Activation(_KeepsShape):
     parameters: tuple[float, ...] = ()
 
     @property
+    def scales_with_input(self) -> bool:
+        """Whether a positive factor on its input is the same factor on its output."""
+        return self.kind in ("relu", "leaky_relu")
+
+    @property
     def never_negative(self) -> bool:
         if self.kind == "clip":
             return min(self.parameters) >= 0

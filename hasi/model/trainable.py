@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,8 +12,7 @@ from hasi.data.preprocess import Preprocessing
 from hasi.model import ops
 from hasi.model.floating import FloatExecutor
 from hasi.model.graph import INPUT, Graph, Node
-from hasi.model.int8.arithmetic import WEIGHT_LIMIT
-from hasi.model.int8.layers import Thresholds
+from hasi.model.int8.layers import QuantisedModel, Thresholds
 from hasi.model.scores import Scores, scores_of
 from hasi.model.simplify import fold_batch_norm, pool_before_activation, up_to_logits
 
@@ -52,7 +52,6 @@ class TorchModel(nn.Module):
             held = (self._laid_out(array.clone() if trainable else array) for array in arrays)
             self.executor.parameters[name] = tuple(nn.Parameter(array, trainable) for array in held)
             self.weights.extend(self.executor.parameters[name])
-        self._peaks: dict[str, Tensor] = {}
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.trace(pictures, ())[0]
@@ -68,19 +67,16 @@ class TorchModel(nn.Module):
         outputs = self.executor.run(tensors, [self.graph.output])[self.graph.output]
         return self._scores.logits(outputs.flatten(1).float(), torch)
 
-    def sparsified(self, thresholds: Thresholds) -> "TorchModel":
-        """Returns a copy without the weights that the int8 model drops at these thresholds."""
+    def sparsified(self, model: QuantisedModel, thresholds: Thresholds) -> "TorchModel":
+        """Returns a copy without the weights that its int8 form, `model`, drops at these thresholds."""
         other = copy(self)
         other.executor = copy(self.executor)
         other.executor.parameters, other.executor.kernels = dict(self.executor.parameters), {}
-        for name, steps in thresholds.items():
-            weight, bias = self.executor.parameters[name]
-            magnitude = weight.detach().abs()
-            if name not in self._peaks or weight.requires_grad:
-                self._peaks[name] = magnitude.amax(tuple(range(1, weight.dim())), keepdim=True).float()
-            peaks = self._peaks[name]
-            least = (peaks.new_tensor(steps).view(peaks.shape) - 0.5) * peaks / WEIGHT_LIMIT
-            other.executor.parameters[name] = magnitude.ge_(least.to(self._dtype)).mul_(weight), bias
+        for layer in (layer for layer in model.convolutions if layer.name in thresholds):
+            weight, bias = self.executor.parameters[layer.name]
+            kept = np.abs(layer.weight).view(np.uint8) >= thresholds[layer.name][:, None, None, None]
+            mask = torch.from_numpy(kept).to(weight.device).permute(0, 3, 1, 2).reshape(weight.shape)
+            other.executor.parameters[layer.name] = weight * mask, bias
         return other
 
     def to_graph(self) -> Graph:

@@ -44,7 +44,7 @@ def encode_layer(stage: Stage, tiling: Tiling, addresses: Addresses, last: bool)
     if stage.add:
         multipliers, shift = stage.add.multipliers, stage.add.shift
     elif isinstance(stage.pool, IntAvgPool):
-        multipliers, shift = (int(stage.pool.multiplier), 0), stage.pool.shift
+        multipliers, shift = (int(stage.pool.multiplier), 0), int(stage.pool.shift)
     residual = stage.residual or stage.output
     return encode(
         LAYER,

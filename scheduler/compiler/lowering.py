@@ -139,6 +139,9 @@ class _Fusion:
                 return [_sum(layer, name, source, layer.output, replace(POINT, pads=layer.pads))]
             case IntAvgPool() if layer.output.element is Element.INT32:
                 return [_sum(layer, name, source, layer.output, layer.window)]
+            case IntAvgPool(multiplier=np.ndarray() as multiplier, shift=np.ndarray() as shift):
+                stage = _sum(layer, name, source, layer.output, layer.window)
+                return [replace(stage, conv=replace(stage.conv, multiplier=multiplier, shift=shift))]
             case IntAvgPool():
                 return [replace(_copy(layer, name, source), pool=p, corner=c) for c, p in _regions(layer)]
         return [_followed_by(_copy(layer, name, source), layer, name)]
@@ -212,7 +215,7 @@ def _regions(pool: IntAvgPool) -> list[tuple[tuple[int, int], IntAvgPool]]:
 def _can_follow(stage: Stage, layer: IntLayer, stored: set[str]) -> bool:
     match layer:
         case IntLookup():
-            return not (stage.lookup or stage.pool or stage.add)
+            return not (layer.on_host or stage.lookup or stage.pool or stage.add)
         case IntAvgPool() if not isinstance(layer.multiplier, int):
             return False
         case IntMaxPool() | IntAvgPool():

@@ -51,12 +51,14 @@ class HostBackend(ABC):
         model, pixels, noise = self.deployment.model, request.pixels, request.noise
         if noise is not None and not isinstance(noise, Noise):
             noise = draw_noise(self.deployment.tables, noise, self.deployment.hardware.rows, self.rng)
+        shape = model.input.height, model.input.width, model.input.channels
         if pixels is None:
-            image = np.zeros((model.input.height, model.input.width, model.input.channels), np.int8)
-        elif pixels.dtype == np.int8:
+            image = np.zeros(shape, np.int8)
+        elif (pixels.dtype, pixels.shape) == (np.int8, shape):
             image = pixels
         else:
-            image = quantise_input(model, self.deployment.preprocessing.normalise(pixels))
+            image = quantise_input(model, self.deployment.preprocessing(pixels))
+        image = image.view(model.input.element.dtype)
         return Request(pixels, noise), image, noise.thresholds if noise else {}
 
     def _result(self, request: Request, output: NDArray) -> Pass:

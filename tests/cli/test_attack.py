@@ -82,7 +82,7 @@ def test_eot_sparsifies_the_float_model_as_the_accelerator_does_the_int8_one():
     )
     thin, dense = (
         net(channels_first(torch.tensor(pixels) / 255))[0].numpy()
-        for net in (network.sparsified(noise.thresholds), network)
+        for net in (network.sparsified(deployment.model, noise.thresholds), network)
     )
     assert abs(thin - noisy).max() < abs(dense - noisy).max() / 4
 

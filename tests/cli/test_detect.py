@@ -9,7 +9,7 @@ from hasi.api.models import load_model
 from hasi.data.images import SAMPLE_PHOTO, read_image
 from hasi.model.floating import FloatExecutor
 from hasi.model.onnx_export import save_onnx
-from tests.float_graphs import classifier, pictures
+from tests.float_graphs import classifier, on_a_pedestal, pictures
 
 CALIBRATE = ("calibrate", "net.onnx", "--images", "benign.npz", "-o", "net.json", "--seed", 0)
 
@@ -82,10 +82,8 @@ def test_an_unreadable_image_leaves_the_others_their_verdicts(hasi, own_model):
 @pytest.mark.parametrize("spoilt", [False, True])
 def test_calibration_says_how_often_int8_keeps_the_float_label(hasi, own_model, spoilt):
     graph = classifier()
-    if spoilt:  # one huge channel that nothing reads takes all of its tensor's range
-        layers = {node.name: node.op for node in graph.nodes}
-        layers["inner"].bias[0], layers["outer"].weight[:, 0] = 1e4, 0
-        save_onnx(graph, "net.onnx")
+    if spoilt:
+        save_onnx(graph := on_a_pedestal(graph, "inner"), "net.onnx")
     options = ("--method", "margin", "--json", "-")
     assert hasi(*CALIBRATE, *options).code == 3 * spoilt
     options += ("--min-agreement", 0)

@@ -50,9 +50,12 @@ def test_what_is_not_a_list_of_classes_gets_timing_but_no_label_or_verdict(hasi,
     found = hasi(*SIMULATE).json
     assert (found["prediction"], found["verdict"]) == (None, None)
     assert found["total_cycles"] > 0
+    assert hasi(*CALIBRATE, "--json", "-").json["detectors"] == {}
+    assert hasi("compile", "net.onnx", "--profile", "net.json", "-o", "bundle").code == 0
     for command in (
-        CALIBRATE,
-        ("detect", "net.onnx", "images.npz"),
+        (*CALIBRATE, "--method", "hasi+"),
+        ("detect", "net.onnx", "images.npz", "--profile", "net.json"),
+        ("detect", "bundle", "images.npz"),
         ("scan", "net.onnx", "--images", "images.npz"),
     ):
         outcome = hasi(*command)

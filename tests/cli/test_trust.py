@@ -8,6 +8,7 @@ import pytest
 
 from hasi.model import ops
 from hasi.model.onnx_export import save_onnx
+from tests.float_graphs import on_a_pedestal
 from tests.patterns import NAMES, arrays, edited, graph, with_outputs, write_images
 
 pytestmark = pytest.mark.usefixtures("pattern_files")
@@ -52,13 +53,13 @@ def as_version_1(path, *dropped):
 def test_under_a_version_1_profile_another_model_shares_no_cache_or_attack_folder(hasi):
     hasi(*CALIBRATE)
     hasi("attack", "net.onnx", *ATTACK, "-o", "made")
-    as_version_1("net.json", "architecture", "scores")
+    as_version_1("net.json", "architecture", "scores", "from_version_1")
     as_version_1("made/attack.json", "identity")
     save_onnx(OTHER_MODELS["padding"](), "other.onnx")
     assert hasi("evaluate", "net.onnx", *EVALUATE, "--cache", "cache").code == 0
     cached = set(Path("cache").iterdir())
     other = hasi("evaluate", "other.onnx", *EVALUATE, "--cache", "cache", "--min-accuracy", 0)
-    assert "cannot show that it is the same model" in other.err
+    assert "cannot show that it is of this very model" in other.err
     assert set(Path("cache").iterdir()) > cached
     assert "holds examples for another model" in hasi("attack", "other.onnx", *ATTACK, "-o", "made").err
     assert hasi("attack", "net.onnx", *ATTACK, "-o", "made").code == 0
@@ -86,11 +87,7 @@ def blue_first():
 
 
 def spoilt_in_int8():
-    """Scales one channel up and its readers down, which changes no float result."""
-    gains = np.float32([3000, *[1] * 7])
-    huge = edited("first", weight=FIRST.weight * gains[:, None, None, None], bias=FIRST.bias * gains)
-    save_onnx(edited("second", huge, weight=SECOND.weight / gains[:, None, None]), "net.onnx")
-    unlabelled()
+    save_onnx(on_a_pedestal(graph(), "relu1"), "net.onnx")
 
 
 def frames_of_a_few_scenes():
@@ -117,7 +114,7 @@ FAULTS = {
     "rescaled, labelled": (lambda: rescaling_inside(True), "try --scale 1,"),
     "rescaled": (lambda: rescaling_inside(False), "try --scale 1,"),
     "bgr": (blue_first, "try --bgr,"),
-    "int8": (spoilt_in_int8, "--min-agreement is 0.9"),
+    "int8": (spoilt_in_int8, "pedestal ("),
     "frames": (frames_of_a_few_scenes, "near-copies of 12"),
     "two classes": (two_classes, "too few classes"),
     "wrong labels": (shuffled_labels, "--min-accuracy is 0.54"),

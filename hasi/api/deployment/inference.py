@@ -56,7 +56,7 @@ def prepare(
         raise InputError(f"{image} holds {len(images)} images; name one, or use 'hasi detect' for many")
     if method not in METHODS:
         raise InputError(f"unknown method {method!r}: name {', '.join(METHODS)}")
-    picture, judges = images.samples[0].read(), sparsity == "adaptive"
+    picture, judges = images.samples[0].read(), sparsity == "adaptive" and bool(model.scores)
     deployment, detector = None, None
     if model.scores or profile:
         try:

@@ -1,22 +1,26 @@
 """Joins a model and its profile, and refuses a pair that does not belong together."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hasi.api.models import Model
 from hasi.data.dataset import ImageSet
+from hasi.data.preprocess import Preprocessing
 from hasi.detect.profile import SHIPPED, Profile, fingerprint, load_profile
 from hasi.detect.trust import Limits
 from hasi.digests import digest
 from hasi.errors import InputError
+from hasi.model.quantise.channels import with_rescalers
+from hasi.model.quantise.fitting import fit_quantisation, spread
+from hasi.model.quantise.least_error import Choice
 from hasi.model.quantise.lowering import quantise
-from hasi.model.quantise.ranges import Ranges, measure_ranges
+from hasi.model.quantise.ranges import measure_ranges
 from hasi.progress import Progress, no_progress
 from scheduler.compiler.profiler import profile_model
 from scheduler.hardware import Hardware
@@ -25,8 +29,7 @@ from scheduler.runtime.backend import Deployment
 ProfileSource = Profile | str | Path | None
 
 HOW_TO_CALIBRATE = "Make one with 'hasi calibrate' and pass it with --profile."
-
-_log = logging.getLogger(__name__)
+LEAST_FITTED_IMAGES, MAX_FITTED_IMAGES = 16, 512
 
 
 class NoProfileError(InputError):
@@ -36,11 +39,10 @@ class NoProfileError(InputError):
 def deploy(
     model: Model, hardware: Hardware, profile: ProfileSource = None, limits: Limits | None = None
 ) -> tuple[Deployment, Profile]:
-    """Quantises a classifier with the given profile, or else with the zoo network's own.
+    """Quantises a model with the given profile, or else with the zoo network's own.
 
     A caller that gives verdicts passes `limits`, to which the profile is then held.
     """
-    model.check_classifier()
     if profile:
         source = "the profile" if isinstance(profile, Profile) else f"the profile {profile}"
         given = profile if isinstance(profile, Profile) else load_profile(profile)
@@ -55,7 +57,8 @@ def deploy(
                 f"{error}. A verdict needs a profile that fits. {HOW_TO_CALIBRATE}"
             ) from error
     else:
-        raise NoProfileError(f"a verdict needs a profile of {model.graph.name}. {HOW_TO_CALIBRATE}")
+        need = "a verdict" if model.scores else "this"
+        raise NoProfileError(f"{need} needs a profile of {model.graph.name}. {HOW_TO_CALIBRATE}")
     if limits:
         limits.hold(fitted, len(model.labels), source)
     return deployment, fitted
@@ -63,48 +66,70 @@ def deploy(
 
 def deploy_uncalibrated(
     model: Model, hardware: Hardware, images: ImageSet, progress: Progress = no_progress
-) -> tuple[Deployment, Ranges]:
-    """Quantises any model, with int8 ranges measured on `images`."""
+) -> tuple[Deployment, Choice]:
+    """Quantises any model on `images`. Too few to judge each channel by give each tensor one range."""
+    inputs = _Inputs(model.preprocessing, images.select(spread(len(images), MAX_FITTED_IMAGES)))
+    if len(inputs) < LEAST_FITTED_IMAGES:
+        choice = Choice(measure_ranges(model.graph, inputs))
+    else:
+        choice = fit_quantisation(model.graph, inputs, inputs.bounds, progress)
+    quantised = quantise(model.graph, choice.ranges, choice.refinement)
+    tables = profile_model(quantised)
+    return Deployment(quantised, model.preprocessing, tables, hardware, model.scores), choice
 
-    def inputs() -> Iterator[NDArray[np.float32]]:
-        for done, sample in enumerate(images):
-            progress("Measuring ranges", done, len(images))
-            yield model.preprocessing(sample.read())
 
-    ranges = measure_ranges(model.graph, inputs())
-    quantised = quantise(model.graph, ranges)
-    return Deployment(
-        quantised, model.preprocessing, profile_model(quantised), hardware, model.scores
-    ), ranges
+class _Inputs(Sequence[NDArray[np.float32]]):
+    """Images as the model takes them. They are read when they are needed."""
+
+    def __init__(self, preprocessing: Preprocessing, images: ImageSet) -> None:
+        self._preprocessing, self._samples = preprocessing, images.samples
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._preprocessing(self._samples[index].read())
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The least and the greatest value that a picture can give, if these are pictures."""
+        if self._samples[0].read().dtype != np.uint8:
+            return None
+        black_and_white = np.array([[[0], [255]]], np.uint8).repeat(self._preprocessing.shape[0], 2)
+        ends = self._preprocessing.normalise(black_and_white)
+        return float(ends.min()), float(ends.max())
 
 
 def identity(profile: Profile) -> str:
     """Returns a digest of the whole deployed model, from the profile that `deploy` returned for it."""
     parts = vars(profile.preprocessing).items(), profile.ranges.items()
-    return digest(profile.architecture, profile.fingerprint, profile.scores.value, *map(sorted, parts))
+    return digest(
+        profile.architecture,
+        profile.fingerprint,
+        str(profile.scores and profile.scores.value),
+        *map(sorted, parts),
+    )
 
 
 def _deploy_with(
     model: Model, hardware: Hardware, profile: Profile, source: str
 ) -> tuple[Deployment, Profile]:
     graph, architecture = model.graph, model.graph.architecture
-    if profile.ranges.keys() != graph.shapes.keys() or profile.preprocessing.shape != graph.input_shape:
+    same_reading = profile.from_version_1 or profile.scores == model.scores
+    tensors = with_rescalers(graph, profile.refinement.rescaled).shapes.keys()
+    if profile.ranges.keys() != tensors or profile.preprocessing.shape != graph.input_shape:
         raise InputError(f"{source} was made for another model: {profile.model}'s layers differ from these")
-    if profile.architecture not in (None, architecture):
+    if profile.architecture and (profile.architecture != architecture or not same_reading):
         raise InputError(
             f"{source} was made for another model: {profile.model}'s operations, their settings or their "
             "wiring differ from these"
         )
     model.flags.check_against(profile.preprocessing, source)
-    quantised = quantise(graph, profile.ranges)
+    quantised = quantise(graph, profile.ranges, profile.refinement)
     with ThreadPoolExecutor(1) as thread:  # each reads every weight, and neither holds the interpreter
         found, tables = thread.submit(fingerprint, quantised), profile_model(quantised)
     if found.result() != profile.fingerprint:
         raise InputError(f"{source} was made for other weights, or its ranges were edited")
-    if not profile.architecture and profile.model != graph.name:
-        _log.warning(
-            f"{source} was made for {profile.model}. {graph.name} has the same weights, but a version 1 "
-            "profile cannot show that it is the same model; calibrate again to be sure"
-        )
+    profile = replace(profile, architecture=architecture, scores=model.scores and profile.scores)
     deployment = Deployment(quantised, profile.preprocessing, tables, hardware, profile.scores)
-    return deployment, replace(profile, architecture=architecture)
+    return deployment, profile

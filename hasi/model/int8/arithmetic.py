@@ -1,6 +1,6 @@
 """The one integer arithmetic that the int8 executor, the simulator and the RTL share.
 
-There are no zero points: folded into a bias, they would depend on which weights are dropped.
+No convolution reads a tensor with a zero point: folded into a bias, that would depend on the dropped weights.
 """
 
 from enum import IntEnum
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 WEIGHT_LIMIT = 127
 MULTIPLIER_BITS = 15  # unsigned
 MAX_SHIFT = 47
+MAX_TABLES = 8  # among which an activation's channels may choose
 
 
 class Element(IntEnum):

@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 from hasi.model.int8.layers import QuantisedModel
 
 
-def quantise_input(model: QuantisedModel, image: NDArray[np.float32]) -> NDArray[np.int8]:
-    """Turns the float model's (channels, height, width) input into int8 (height, width, channels)."""
+def quantise_input(model: QuantisedModel, image: NDArray[np.float32]) -> NDArray:
+    """Turns the float model's (channels, height, width) input into bytes of (height, width, channels)."""
     steps = np.rint(np.moveaxis(image, 0, -1) / np.float32(model.input_scale))
-    return np.ascontiguousarray(steps.clip(-128, 127), np.int8)
+    limits = np.iinfo(model.input.element.dtype)
+    return np.ascontiguousarray(steps.clip(limits.min, limits.max), limits.dtype)
 
 
 def dequantise_output(model: QuantisedModel, output: NDArray) -> NDArray[np.float64]:

@@ -103,14 +103,19 @@ class IntAvgPool(_Layer):
 
     window: Window
     multiplier: int | NDArray[np.int32]  # or (height, width, 1), where an average leaves out the padding
-    shift: int
+    shift: int | NDArray[np.int32]  # or one for each channel, and then so is the multiplier
 
 
 @dataclass(frozen=True, eq=False)
 class IntLookup(_Layer):
     """An elementwise function: `table[x]`, where x is the input's byte read as unsigned."""
 
-    table: NDArray  # 256 values of the output's element type
+    table: NDArray  # 256 values of the output's element type, or a row of them for each choice
+    choices: NDArray[np.uint8] | None = None  # each channel's row
+
+    @property
+    def on_host(self) -> bool:
+        return self.choices is not None  # the accelerator holds one table for a layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,8 +162,8 @@ class IntRelu(_HostLayer):
 class IntMultiply(_HostLayer):
     """Computes `requantise(left * right, multiplier, shift)`. The right input may be a single pixel."""
 
-    multiplier: int
-    shift: int
+    multiplier: int | NDArray[np.int32]  # or one for each channel, like the shift
+    shift: int | NDArray[np.int32]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hasi.jit import jit
 from hasi.model.int8.arithmetic import WEIGHT_LIMIT, Element
@@ -26,8 +26,10 @@ class Filters:
     pruned: NDArray[np.int32]  # each filter's float weights that are exactly 0
 
 
-def quantise_filters(weight: Floats, gain: Doubles, offset: Doubles, source: NumberFormat) -> Filters:
-    """Quantises the filters `weight * gain`, with the bias `offset`.
+def quantise_filters(
+    weight: Floats, gain: Doubles, offset: Doubles, source: NumberFormat, correction: ArrayLike = 0
+) -> Filters:
+    """Quantises the filters `weight * gain`, with the bias `offset` and then `correction` steps more.
 
     Raises ValueError if they have no int8 form.
 
@@ -38,7 +40,7 @@ def quantise_filters(weight: Floats, gain: Doubles, offset: Doubles, source: Num
     while True:
         integers, steps, pruned = _round(weight, gain, finest_step)
         sum_scale = steps * source.scale
-        bias = np.rint(offset / sum_scale).astype(np.int32)
+        bias = (np.rint(offset / sum_scale) + correction).astype(np.int32)
         room = (ACCUMULATOR_LIMIT - abs(bias.astype(np.int64))) // largest_input
         if weight[0].size * WEIGHT_LIMIT <= room.min():
             break

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +11,10 @@ from hasi.model import ops
 from hasi.model.graph import INPUT, Graph, Node
 from hasi.model.int8 import layers as q
 from hasi.model.int8.arithmetic import Element
+from hasi.model.int8.refinement import PLAIN, Refinement
 from hasi.model.integer import saturate
 from hasi.model.quantise import rescaling
+from hasi.model.quantise.channels import with_rescalers
 from hasi.model.quantise.filters import ACCUMULATOR_LIMIT, quantise_filters
 from hasi.model.quantise.formats import choose_formats, is_saturation
 from hasi.model.quantise.ranges import Ranges
@@ -23,20 +24,46 @@ from hasi.model.simplify import logits_of
 RESHAPED = " (reshaped)"  # ends the name of a reshape whose node has another layer too
 
 
-def quantise(graph: Graph, ranges: Ranges) -> q.QuantisedModel:
+def quantise(graph: Graph, ranges: Ranges, refinement: Refinement = PLAIN) -> q.QuantisedModel:
     """Converts a float graph to int8 layers.
 
     Each layer keeps the name of the first node in it. The last one gives the logits: see `logits_of`.
     """
-    lowering = _Lowering(graph, ranges)
+    return quantise_with_sums(graph, ranges, refinement)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """How a convolution's biased sums stand for a float tensor: `sums * scale + origin`, by filter."""
+
+    tensor: str
+    scale: NDArray[np.float64]
+    origin: NDArray[np.float64]
+
+
+def quantise_with_sums(
+    graph: Graph, ranges: Ranges, refinement: Refinement
+) -> tuple[q.QuantisedModel, dict[str, Sums]]:
+    """Does what `quantise` does, and also says what each convolution's sums mean."""
+    lowering = _Lowering(with_rescalers(graph, refinement.rescaled), ranges, refinement)
     if not lowering.layers:
         raise InputError(f"{graph.name} has no layer to accelerate")
     source, result = lowering.tensors[INPUT], lowering.tensors[lowering.result]
-    scale = lowering.formats[lowering.result].scale if lowering.logit_scale is None else lowering.logit_scale
+    scale = lowering.formats[lowering.result].steps if lowering.logit_scale is None else lowering.logit_scale
     output_scale = np.full(result.type.channels, scale, np.float32)
-    return q.QuantisedModel(
+    model = q.QuantisedModel(
         graph.name, source.type, lowering.formats[INPUT].scale, tuple(lowering.layers), output_scale
     )
+    return model, lowering.sums
+
+
+def accelerated_part(graph: Graph) -> Graph:
+    """Returns the nodes that the logits depend on."""
+    needed = {logits_of(graph)}
+    for node in reversed(graph.nodes):
+        if node.name in needed:
+            needed.update(node.inputs)
+    return replace(graph, nodes=tuple(node for node in graph.nodes if node.name in needed))
 
 
 @dataclass(frozen=True)
@@ -48,9 +75,10 @@ class _Tensor:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, ranges: Ranges) -> None:
-        self.formats, self.result = choose_formats(graph, ranges), logits_of(graph)
-        self.graph = replace(graph, nodes=self._needed(graph))
+    def __init__(self, graph: Graph, ranges: Ranges, refinement: Refinement) -> None:
+        self.formats, self.result = choose_formats(graph, ranges, refinement), logits_of(graph)
+        self._corrections, self.sums = refinement.corrections, dict[str, Sums]()
+        self.graph = accelerated_part(graph)
         self.layers: list[q.IntLayer] = []
         self.logit_scale: NDArray[np.float64] | None = None  # for each channel of the INT32 tensors
         self._wide = self._wide_tensors()
@@ -60,16 +88,15 @@ class _Lowering:
             if node.op.only_reshapes:
                 self.tensors[node.name] = self.tensors[node.inputs[0]]
             elif node.name not in self._absorbed:
-                layer, end = self._lower(node)
+                try:
+                    layer, end = self._lower(node)
+                except ValueError as error:
+                    raise InputError(
+                        f"{graph.name}: node {node.name!r} ({type(node.op).__name__}) has no int8 form: "
+                        f"{error}"
+                    ) from error
                 self.layers.append(layer)
                 self.tensors[end] = _Tensor(layer.name, layer.output)
-
-    def _needed(self, graph: Graph) -> tuple[Node, ...]:
-        needed = {self.result}
-        for node in reversed(graph.nodes):
-            if node.name in needed:
-                needed.update(node.inputs)
-        return tuple(node for node in graph.nodes if node.name in needed)
 
     def _wide_tensors(self) -> set[str]:
         """Returns the last sum and all after it, if those only pick among its values.
@@ -147,9 +174,8 @@ class _Lowering:
             case ops.Activation() if name in self._wide:
                 return q.IntRelu(name, inputs, in_place), name
             case ops.Activation():
-                return q.IntLookup(
-                    name, inputs, in_place, rescaling.activation_table(node.op, given, target)
-                ), name
+                tables = rescaling.activation_tables(node.op, given, target)
+                return q.IntLookup(name, inputs, in_place, *tables), name
             case ops.Add():
                 end = self._rectified(name)
                 factors = scales / self.formats[end].scale
@@ -158,8 +184,9 @@ class _Lowering:
                     name, inputs, self._type(end, source), (int(left), int(right)), int(common)
                 ), end
             case ops.Multiply():
-                multiplier, bits = fixed_point(prod(scales) / target.scale)
-                return q.IntMultiply(name, inputs, in_place, int(multiplier), int(bits)), name
+                factors = given.steps * self.formats[node.inputs[1]].steps / target.steps
+                multiplier, bits = (each.item() if each.size == 1 else each for each in fixed_point(factors))
+                return q.IntMultiply(name, inputs, in_place, multiplier, bits), name
             case ops.MaxPool(window):
                 return q.IntMaxPool(name, inputs, output, window), name
             case ops.AvgPool():
@@ -177,8 +204,8 @@ class _Lowering:
                 gains = rescaling.lrn_gains(node.op, given, target)
                 return q.IntLrn(name, inputs, output, (size // 2, (size - 1) // 2), gains), name
             case ops.Softmax(log):
-                tables = rescaling.softmax_tables(node.op, source.channels, given, target)
-                return q.IntSoftmax(name, inputs, output, *tables, log), name
+                parts = rescaling.softmax_tables(node.op, source.channels, given, target)
+                return q.IntSoftmax(name, inputs, output, *parts, log), name
         raise AssertionError(f"no integer form of {node.op}")
 
     def _average(self, node: Node, op: ops.AvgPool, source: _Tensor) -> q.IntAvgPool:
@@ -186,11 +213,15 @@ class _Lowering:
             rescaling.average_divisors(op, source.type.height, source.type.width),
             self._type(node.name),
         )
-        scale = self.formats[node.inputs[0]].scale
+        given = self.formats[node.inputs[0]]
         if output.element is Element.INT32:
-            self.logit_scale = np.full(output.channels, scale / divisors.max())
+            self.logit_scale = np.full(output.channels, given.steps / divisors.max())
             return q.IntAvgPool(node.name, (source.name,), output, op.window, 1, 0)
-        factors = scale / self.formats[node.name].scale / divisors
+        target = self.formats[node.name]
+        if not np.array_equal(given.gains, target.gains):
+            multipliers, shifts = fixed_point(given.steps / target.steps / divisors.max())
+            return q.IntAvgPool(node.name, (source.name,), output, op.window, multipliers, shifts)
+        factors = given.scale / target.scale / divisors
         multipliers, shift = fixed_point(factors, factors.max())
         multiplier = int(multipliers.max()) if divisors.min() == divisors.max() else multipliers
         return q.IntAvgPool(node.name, (source.name,), output, op.window, multiplier, int(shift))
@@ -199,22 +230,25 @@ class _Lowering:
         self, node: Node, weight: ops.Floats, bias: ops.Floats, window: ops.Window, groups: int = 1
     ) -> tuple[q.IntConv, str]:
         """Folds in the BatchNorm and ReLU after it."""
+        linear = isinstance(node.op, ops.Linear)
         gain, offset, end = np.ones(len(weight)), bias.astype(np.float64), node.name
         while norm := self._absorb(end, lambda reader: isinstance(reader.op, ops.Affine)):
             assert isinstance(norm.op, ops.Affine)
             gain, offset, end = gain * norm.op.scale, offset * norm.op.scale + norm.op.shift, norm.name
-        try:
-            filters = quantise_filters(weight, gain, offset, self.formats[node.inputs[0]])
-        except ValueError as error:
-            raise InputError(
-                f"{self.graph.name}: node {node.name!r} ({type(node.op).__name__}) has no int8 form: {error}"
-            ) from error
+        source, origin = self.formats[node.inputs[0]], self.formats[end].centres * self.formats[end].steps
+        if len(source.gains) > 1:  # each input channel's own scale goes into the weights that read it
+            gains = source.gains.astype(np.float32).reshape(
+                groups, 1, -1, *weight.shape[2:] if linear else (1, 1)
+            )
+            weight = (weight.reshape(groups, -1, *weight.shape[1:]) * gains).reshape(weight.shape)
+        filters = quantise_filters(weight, gain, offset - origin, source, self._corrections.get(node.name, 0))
+        self.sums[node.name] = Sums(end, filters.sum_scale, origin)
         if end in self._wide:
             self.logit_scale = filters.sum_scale
             multiplier, shift = np.ones_like(filters.bias), np.zeros_like(filters.bias)
         else:
             end = self._rectified(end)
-            multiplier, shift = fixed_point(filters.sum_scale / self.formats[end].scale)
-        inputs, linear = (self.tensors[node.inputs[0]].name,), isinstance(node.op, ops.Linear)
+            multiplier, shift = fixed_point(filters.sum_scale / self.formats[end].steps)
+        inputs = (self.tensors[node.inputs[0]].name,)
         parameters = filters.weight, filters.bias, multiplier, shift, window, groups, linear
         return q.IntConv(node.name, inputs, self._type(end), *parameters, filters.pruned), end

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hasi.model import ops
 from hasi.model.floating import ACTIVATIONS
-from hasi.model.int8.arithmetic import MAX_SHIFT, MULTIPLIER_BITS
+from hasi.model.int8.arithmetic import MAX_SHIFT, MAX_TABLES, MULTIPLIER_BITS
 from hasi.model.integer import bucket_middles, saturate
 from hasi.model.quantise.formats import NumberFormat
 
@@ -26,10 +26,21 @@ def fixed_point(
     return multiplier.astype(np.int32), shift
 
 
-def activation_table(op: ops.Activation, source: NumberFormat, target: NumberFormat) -> NDArray:
-    values = np.arange(256, dtype=np.uint8).view(source.element.dtype) * source.scale
+def activation_tables(
+    op: ops.Activation, source: NumberFormat, target: NumberFormat
+) -> tuple[NDArray, NDArray[np.uint8] | None]:
+    """Returns the one table, or else several and each channel's choice among them."""
+    if op.scales_with_input and not source.centres.any() and np.array_equal(source.gains, target.gains):
+        source, target = (NumberFormat(each.element, each.scale) for each in (source, target))
+    settings = np.stack(np.broadcast_arrays(source.centres, source.steps, target.steps), axis=1)
+    distinct, choices = np.unique(settings, axis=0, return_inverse=True)
+    centres, given, wanted = distinct.T[..., None]
+    values = (np.arange(256, dtype=np.uint8).view(source.element.dtype) + centres) * given
     results = ACTIVATIONS[op.kind](torch.from_numpy(values), *op.parameters).numpy()
-    return saturate(results / target.scale, target.element)
+    tables = saturate(results / wanted, target.element)
+    if len(tables) > MAX_TABLES:
+        raise ValueError(f"its channels need {len(tables)} look-up tables, and may have {MAX_TABLES}")
+    return (tables[0], None) if len(tables) == 1 else (tables, choices.ravel().astype(np.uint8))
 
 
 def average_divisors(op: ops.AvgPool, height: int, width: int) -> NDArray[np.int64]:

@@ -1,0 +1,130 @@
+"""What the float model does on sample images: how each channel's values spread, and how much they matter."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil, prod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hasi.jit import jit
+from hasi.model.floating import FloatExecutor
+from hasi.model.graph import INPUT, Graph
+from hasi.model.quantise.channels import MAX_CHANNELS
+from hasi.model.quantise.ranges import Ranges
+from hasi.model.simplify import logits_of
+
+BIN_BITS, OCTAVES, OCTAVES_ABOVE = (
+    3,
+    26,
+    6,
+)  # a histogram spans this many doublings, some above its usual peak
+BINS = OCTAVES << BIN_BITS
+BATCH_VALUES = 2**24  # in all feature maps
+MAX_BATCH = 32
+# New images reach beyond the sample, and furthest in channels that few images excite. So a channel's values
+# also count as larger, by the ratio of its highest peak to that of the image at this rank, from the top.
+TAIL_RANK, MAX_STRETCH_BINS = 1 / 16, 2 << BIN_BITS
+
+Images = Sequence[NDArray[np.float32]]  # the model's (channels, height, width) inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """The magnitudes of a tensor's values that are not 0. A tensor with too many channels has one row."""
+
+    edges: NDArray[np.float64]  # (bins,): where each bin ends
+    shares: NDArray[np.float64]  # (channels, positive or negative, bins): of that channel's values
+
+    @property
+    def middles(self) -> NDArray[np.float64]:
+        return self.edges - np.diff(self.edges, prepend=self.edges[0] * 0.9) / 2
+
+
+def batches(graph: Graph, images: Images) -> Iterator[torch.Tensor]:
+    size = min(MAX_BATCH, max(1, BATCH_VALUES // sum(map(prod, graph.shapes.values()))))
+    for start in range(0, len(images), size):
+        batch = torch.from_numpy(np.stack([images[i] for i in range(start, min(start + size, len(images)))]))
+        yield batch.contiguous(memory_format=torch.channels_last) if batch.dim() == 4 else batch
+
+
+def by_channel(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns a batch's values as (pixels of all images, channels)."""
+    return tensor.detach().movedim(1, -1).reshape(-1, tensor.shape[1])
+
+
+def measure_histograms(
+    graph: Graph, images: Images, names: Collection[str], peaks: Ranges
+) -> dict[str, Histogram]:
+    """Counts the values of the named tensors. `peaks` says roughly how large each gets."""
+    executor, shift = FloatExecutor(graph), 23 - BIN_BITS
+    exponents = {name: np.clip(np.frexp(peaks[name] or 1.0)[1], -90, 90) for name in names}
+    firsts = {name: int(127 + top + OCTAVES_ABOVE - OCTAVES) << BIN_BITS for name, top in exponents.items()}
+    rows = {name: 1 if graph.shapes[name][0] > MAX_CHANNELS else graph.shapes[name][0] for name in names}
+    counts = {name: np.zeros((rows[name], 2, BINS), np.int64) for name in names}
+    tops: dict[str, list[NDArray[np.int16]]] = {name: [] for name in names}
+    for batch in batches(graph, images):
+        for name, tensor in executor.run({INPUT: batch}, names).items():
+            bits = by_channel(tensor).contiguous().numpy().view(np.int32)
+            tops[name].append(_count(bits.reshape(len(batch), -1, rows[name]), firsts[name], counts[name]))
+    return {
+        name: Histogram(
+            ((firsts[name] + 1 + np.arange(BINS, dtype=np.int32)) << shift).view(np.float32).astype(float),
+            _with_unseen(counts[name], np.concatenate(tops[name]))
+            * (rows[name] / prod(graph.shapes[name]) / len(images)),
+        )
+        for name in names
+    }
+
+
+@jit
+def _count(bits: NDArray[np.int32], first: int, counts: NDArray[np.int64]) -> NDArray[np.int16]:
+    """Takes a value's bin from the leading bits of its float32. Returns each image's highest bins."""
+    tops = np.zeros((len(bits), bits.shape[2], 2), np.int16)
+    for image in range(len(bits)):
+        for pixel in bits[image]:
+            for channel in range(len(pixel)):
+                magnitude, sign = pixel[channel] & 0x7FFF_FFFF, int(pixel[channel] < 0)
+                place = min(max((magnitude >> 23 - BIN_BITS) - first, 0), BINS - 1)
+                counts[channel, sign, place] += magnitude != 0
+                tops[image, channel, sign] = max(tops[image, channel, sign], place)
+    return tops
+
+
+def _with_unseen(counts: NDArray[np.int64], tops: NDArray[np.int16]) -> NDArray[np.float64]:
+    ranked = np.sort(tops, axis=0)
+    stretch = np.minimum(ranked[-1] - ranked[-1 - ceil(TAIL_RANK * (len(tops) - 1))], MAX_STRETCH_BINS)
+    sources = np.arange(BINS) - stretch[..., None]
+    return (counts + np.take_along_axis(counts, np.maximum(sources, 0), 2) * (sources >= 0)) / 2
+
+
+def measure_sensitivity(graph: Graph, images: Images) -> dict[str, NDArray[np.float64]]:
+    """Returns, by tensor and channel, the output's noise power for noise of power 1 on each of its values.
+
+    That is a share of the output's own variance. One random direction of the output stands for all of them.
+    """
+    executor, result, names = FloatExecutor(graph), logits_of(graph), list(graph.shapes)
+    totals = {name: np.zeros(graph.shapes[name][0]) for name in names}
+    generator, moments = torch.Generator().manual_seed(0), np.zeros(2)
+    for batch in batches(graph, images):
+        with torch.enable_grad():
+            tensors = executor.run({INPUT: batch.clone().requires_grad_()}, names)
+        output = tensors[result]
+        direction = torch.randn(output.shape, generator=generator, dtype=output.dtype).sign()
+        slopes = torch.autograd.grad(output, [tensors[name] for name in names], direction, allow_unused=True)
+        for name, slope in zip(names, slopes, strict=True):
+            if slope is not None:
+                totals[name] += np.nan_to_num(by_channel(slope).square().sum(0).numpy(), posinf=0)
+        values = output.detach().double()
+        moments += float(values.sum()), float(values.square().sum())
+    spread = moments[1] - moments[0] ** 2 / (len(images) * prod(graph.shapes[result]))
+    return {name: total / (spread if spread > 0 else 1) for name, total in totals.items()}
+
+
+def measure_means(graph: Graph, images: Images, names: Collection[str]) -> dict[str, NDArray[np.float64]]:
+    executor, totals = FloatExecutor(graph), {name: np.zeros(graph.shapes[name][0]) for name in names}
+    for batch in batches(graph, images):
+        for name, tensor in executor.run({INPUT: batch}, names).items():
+            totals[name] += by_channel(tensor).mean(0).numpy() * (len(batch) / len(images))
+    return totals
