@@ -1,0 +1,35 @@
+"""onnxruntime's static int8, with a scale for each filter, as the peer of our quantiser."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime import quantization
+
+
+class _Reader(quantization.CalibrationDataReader):
+    def __init__(self, name: str, batches: Iterable[np.ndarray]) -> None:
+        self._feeds = ({name: batch} for batch in batches)
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self._feeds, None)
+
+
+def quantised_by_onnxruntime(model: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.ModelProto:
+    """Returns the model in QDQ form. Its other settings are the defaults: min-max ranges and zero points."""
+    with tempfile.TemporaryDirectory() as folder:
+        given, prepared, result = (Path(folder, f"{name}.onnx") for name in ("given", "prepared", "result"))
+        onnx.save(model, given)
+        quantization.quant_pre_process(given, prepared, skip_symbolic_shape=True)  # folds BatchNorm
+        reader = _Reader(model.graph.input[0].name, batches)
+        quantization.quantize_static(prepared, result, reader, per_channel=True)
+        return onnx.load(result)
+
+
+def session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
