@@ -4,7 +4,7 @@
 set -uo pipefail
 data=$1 work=$2 here=$(dirname "$0")
 shift 2
-all=(accelerator mux_search accuracy speed sweep many_images detection signs overhead scanner supplier rtl timing)
+all=(accelerator mux_search accuracy other_models speed sweep many_images detection signs overhead scanner supplier rtl timing)
 supplied=$data/models/gtsrb_badnets cropped=$data/models/gtsrb_cropped_1000.npz
 
 run() { python "$here/$1.py" "${@:2}"; }
@@ -13,6 +13,7 @@ needs() { for path; do [ -e "$path" ] || { echo "$path is missing; see docs/repr
 part_accelerator() { run accelerator/cycles; }
 part_mux_search() { run accelerator/mux_search; }
 part_accuracy() { needs "$data/imagenet"; run detection/accuracy "$data/imagenet"; }
+part_other_models() { needs "$data"/{imagenet,edge}; run detection/other_models "$data"; }
 part_sweep() { run speed/sweep; }
 part_many_images() { run speed/many_images; }
 part_overhead() { needs "$data/imagenet/evaluate"; run detection/overhead "$data" "$work/detection"; }

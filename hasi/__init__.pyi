@@ -6,6 +6,7 @@ from hasi.api.calibrate import calibrate
 from hasi.api.compile import compile_model
 from hasi.api.detect import detect as detect_images
 from hasi.api.evaluate import evaluate as evaluate_detectors
+from hasi.api.infer import infer
 from hasi.api.inspect import inspect
 from hasi.api.models import Model, load_model
 from hasi.api.scan import scan as scan_model
@@ -45,6 +46,7 @@ __all__ = [
     "detect_images",
     "evaluate_detectors",
     "from_pixels",
+    "infer",
     "inspect",
     "load_bundle",
     "load_hardware",

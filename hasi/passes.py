@@ -1,7 +1,7 @@
 """The one way to run a network: give a backend a batch of requests, and get a pass back for each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -49,13 +49,25 @@ class LayerRun:
     counters: dict[str, int]  # `sim.timing.counters.COUNTERS` at its end
     samples: NDArray = field(compare=False, repr=False)  # `sim.timing.samples.SAMPLE`; the last is at its end
 
+    def repeated(self, times: int) -> "LayerRun":
+        """Returns the counts of so many runs of it. Its samples stretch over them all."""
+        counts = {
+            name: times * getattr(self, name) for name in ("cycles", "macs", "active_macs", "dram_bytes")
+        }
+        for name in ("stalls", "counters"):
+            counts[name] = {key: times * count for key, count in getattr(self, name).items()}
+        samples = self.samples.copy()
+        for name in samples.dtype.names or ():
+            samples[name] *= times
+        return replace(self, samples=samples, **counts)
+
 
 @dataclass(frozen=True, eq=False)
 class Pass:
     """One run of a network over one image. A backend leaves out what it does not know."""
 
     request: Request = field(repr=False)  # with the noise that was drawn, so that it can be run again
-    outputs: NDArray[np.float64] | None = None  # real values, flat, before any final softmax or sigmoid
+    outputs: NDArray[np.float64] | None = None  # every result, flat, before the model's `Ending`
     scores: Scores | None = None  # what the outputs are, if the model is a classifier
     cycles: int | None = None  # of the accelerator
     layers: tuple[LayerRun, ...] = ()  # from the simulator

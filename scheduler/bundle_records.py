@@ -11,9 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from hasi.model import ops
+from hasi.model.ending import Ending
+from hasi.model.graph import Node
 from hasi.model.int8 import layers as q
 from hasi.model.int8.arithmetic import Element
 from hasi.model.ops import Window
+from hasi.model.ports import Port, Tail
 from scheduler.hardware import Hardware
 from scheduler.program.image import LayerLabel, Placement
 from scheduler.program.plan import HostStep, LayerPlan, Plan, Streams
@@ -34,7 +38,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
         "name rows columns lanes mux refill_words weight_buffer_steps input_buffer_bytes output_buffer_bytes "
         "queue_beats ports outstanding_bursts dram_bytes_per_cycle dram_latency_cycles clock_mhz board",
     ),
-    "QuantisedModel": (q.QuantisedModel, "name input input_scale layers output_scale"),
+    "QuantisedModel": (q.QuantisedModel, "name input input_scale layers output_scale inputs ending"),
     "TensorType": (q.TensorType, "height width channels element"),
     "Window": (Window, "kernel stride dilation pads"),
     "IntConv": (q.IntConv, f"{_LAYER} weight bias multiplier shift window groups linear pruned"),
@@ -50,6 +54,28 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "IntMultiply": (q.IntMultiply, f"{_LAYER} multiplier shift"),
     "IntLrn": (q.IntLrn, f"{_LAYER} neighbours gains"),
     "IntSoftmax": (q.IntSoftmax, f"{_LAYER} exponentials by_gap by_total log"),
+    "IntResize": (q.IntResize, f"{_LAYER} row_sources row_weights column_sources column_weights"),
+    "IntDepthToSpace": (q.IntDepthToSpace, f"{_LAYER} op"),
+    "IntNormalise": (q.IntNormalise, f"{_LAYER} groups by_pixel multiplier epsilon gain offset"),
+    "IntCollect": (q.IntCollect, _LAYER),
+    "Port": (Port, "name positions takes_bytes"),
+    "Tail": (Tail, "model batched ops"),
+    "Ending": (Ending, "sources nodes outputs tail host_ops"),
+    "Node": (Node, "name op inputs"),
+    "Activation": (ops.Activation, "kind parameters"),
+    "Softmax": (ops.Softmax, "log"),
+    "Affine": (ops.Affine, "scale shift"),
+    "Add": (ops.Add, ""),
+    "Multiply": (ops.Multiply, ""),
+    "Concat": (ops.Concat, ""),
+    "Collect": (ops.Collect, ""),
+    "Flatten": (ops.Flatten, ""),
+    "Unflatten": (ops.Unflatten, "shape"),
+    "SelectChannels": (ops.SelectChannels, "channels"),
+    "Pad": (ops.Pad, "pads mode value"),
+    "DepthToSpace": (ops.DepthToSpace, "block interleaved crop"),
+    "Resize": (ops.Resize, "rows columns settings"),
+    "Interpolation": (ops.Interpolation, "sources weights"),
 }
 _TAGS = {kind: tag for tag, (kind, _) in RECORDS.items()}
 

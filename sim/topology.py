@@ -103,7 +103,10 @@ def time_topology(
 def join_rows(topology: Topology, parts: Sequence[RowPass]) -> Pass:
     """Returns one pass that has a layer for each row, under the row's own name."""
     runs = {place: part.result.layers[0] for part in parts for place in part.places}
-    layers = tuple(replace(runs[place], name=row.name) for place, row in enumerate(topology.rows))
+    layers = tuple(
+        replace(runs[place].repeated(row.sizes.runs), name=row.name)
+        for place, row in enumerate(topology.rows)
+    )
     noise = None
     if draws := [part.result.noise for part in parts if part.result.noise]:
         dropped = sum(part.noisy_weights * part.result.realised_rate for part in parts)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hasi.model import ops
+from hasi.model.from_onnx.resampling import resize
 from hasi.model.graph import GraphBuilder
 from tests.float_graphs import RELU, batch_norm, conv, linear
 
@@ -73,7 +74,52 @@ def every_host_op(rng, net, start):
     net.add("sum", ops.Add(), net.add("unfolded", ops.Unflatten((16, SIDE, SIDE))), start)
 
 
+def decoder(rng, net, start):
+    """A U-Net's, with each way to enlarge a map."""
+    coarse = net.add("down", ops.MaxPool(ops.Window((2, 2), (2, 2))))
+    net.add("phases", conv(rng, 24, 16, side=1))
+    net.add("phases.relu", RELU)
+    spread = net.add("spread", ops.DepthToSpace((2, 3), crop=(0, 2, 0, 4)))
+    nearest = net.add("nearest", resize(SIDE // 2, SIDE // 2, scales=(2.0, 2.0)), coarse)
+    net.add("narrow", conv(rng, 8, 16), coarse)
+    net.add("shuffled", ops.DepthToSpace((2, 2), interleaved=True))
+    net.add("shrunk", resize(SIDE, SIDE, sizes=(7, 9), mode="linear"))
+    smooth = net.add("smooth", resize(7, 9, sizes=(SIDE, SIDE), mode="cubic"))
+    net.add("join", ops.Concat(), start, spread, nearest, smooth)
+    net.add("mix", conv(rng, 16, 38))
+
+
+def normalisations(rng, net, start):
+    """ConvNeXt's layer normalisation, then instance and group normalisation."""
+    for name, groups, by_pixel in (("layer", 1, True), ("instance", 16, False), ("group", 4, False)):
+        net.add(name, conv(rng, 16, 16))
+        net.add(f"{name}.norm", ops.Normalise(groups, by_pixel, 1e-5))
+        net.add(f"{name}.affine", batch_norm(rng, 16))
+        net.add(f"{name}.relu", RELU)
+
+
+def rounded(rng, net, start):
+    """A QDQ file's residual block, with zero points of each kind."""
+    start = net.add("unsigned", ops.Activation("quantise", (0.03, 0, 255)))
+    net.add("expand", conv(rng, 16, 16))
+    net.add("offset", ops.Activation("quantise", (0.04, -100, 155)))
+    net.add("swish", ops.Activation("hard_swish"))
+    net.add("lopsided", ops.Activation("quantise", (0.02, -20, 235)))
+    net.add("project", conv(rng, 16, 16))
+    net.add("sum", ops.Add(), start, net.add("symmetric", ops.Activation("quantise", (0.04, -128, 127))))
+    net.add("shifted", ops.Activation("quantise", (0.05, -110, 145)))
+
+
 BLOCKS = {
     block.__name__.replace("_", " "): network(block)
-    for block in (inverted_residual, squeeze_and_excite, split_and_shuffle, inception, every_host_op)
+    for block in (
+        inverted_residual,
+        squeeze_and_excite,
+        split_and_shuffle,
+        inception,
+        every_host_op,
+        decoder,
+        normalisations,
+        rounded,
+    )
 }

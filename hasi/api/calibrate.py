@@ -11,8 +11,10 @@ from hasi.api.deployment.diagnosis import CLEAR_GAIN, better_preprocessing, floa
 from hasi.api.deployment.fidelity import variance_kept
 from hasi.api.deployment.profiles import deploy_uncalibrated
 from hasi.api.models import Model
+from hasi.data.arrays import for_inputs, holds_arrays
 from hasi.data.dataset import ImageSet
 from hasi.data.likeness import DistinctCount
+from hasi.data.preprocess import PICTURE_CHANNELS
 from hasi.detect.calibration import BenignSet, allowed_false_positives, check_fpr
 from hasi.detect.fitting import fit_methods
 from hasi.detect.profile import METHODS, Profile, fingerprint
@@ -44,7 +46,7 @@ def calibrate(
     limits: Limits = DEFAULT_LIMITS,
     progress: Progress = no_progress,
 ) -> Calibration:
-    """Fits the int8 scales to benign images and, for a classifier, `methods` or else every detector.
+    """Fits the int8 scales to benign images and, for a picture classifier, `methods` or every detector.
 
     `fpr` bounds the expected false-positive rate on new images like these. Copies of an image count once.
     Labels only serve to check the model. The method `none` fits no detector. Raises `UntrustedError` if the
@@ -52,13 +54,19 @@ def calibrate(
     """
     if unknown := [name for name in methods if name not in (*METHODS, NO_DETECTOR)]:
         raise InputError(f"unknown method {unknown[0]!r}: name {', '.join(METHODS)} or {NO_DETECTOR}")
-    if wanted := [name for name in methods or (METHODS if model.scores else ()) if name != NO_DETECTOR]:
+    model.check_weights()
+    images = for_inputs(images, model.graph.inputs, model.graph.input_shape)
+    pictures = model.graph.input_shape[0] in PICTURE_CHANNELS and not holds_arrays(images)
+    usual = METHODS if model.scores and pictures else ()
+    if wanted := [name for name in methods or usual if name != NO_DETECTOR]:
         model.check_classifier()
+        if not pictures:
+            raise InputError(f"the detectors need grey or colour pictures; give --method {NO_DETECTOR}")
     check_count = partial(allowed_false_positives, fpr=fpr) if wanted else lambda count: check_fpr(fpr)
     check_count(len(images))
     check_benign(images)
     images, unused_labels = label_benign(images, model.classes, limits) if model.scores else (images, None)
-    images, distinct = _without_copies(model, images, progress)
+    images, distinct = _without_copies(model, images, progress, pictures)
     check_count(len(images))
     if shortfall := limits.about_distinct(distinct, len(images)):
         raise _refusal(shortfall, "a few scenes cannot stand for all others, so add more varied images")
@@ -117,14 +125,17 @@ def _check_answers(
     return predictions, accuracy, seen
 
 
-def _without_copies(model: Model, images: ImageSet, progress: Progress) -> tuple[ImageSet, int]:
-    """Returns the images that differ at all, and how many of those are not near-copies."""
+def _without_copies(
+    model: Model, images: ImageSet, progress: Progress, pictures: bool
+) -> tuple[ImageSet, int]:
+    """Returns the images that differ at all, and how many of those are not near-copies of `pictures`."""
     first, distinct = dict[str, int](), DistinctCount()
     for index, sample in enumerate(images):
         progress("Looking for copies", index, len(images))
         first.setdefault(pixels_digest(picture := sample.read()), index)
-        distinct.add(model.preprocessing.fit(picture))
-    return images.select(first.values()), len(distinct)
+        if pictures:
+            distinct.add(model.preprocessing.fit(picture))
+    return images.select(first.values()), len(distinct if pictures else first)
 
 
 def _refusal(shortfall: str, cause: str) -> UntrustedError:

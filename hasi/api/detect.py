@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hasi.api.deployment.backends import BACKENDS, BITSTREAM, check_bundle, open_backend
+from hasi.api.deployment.backends import BITSTREAM, check_backend, check_bundle, open_backend
 from hasi.data.dataset import ImageSet
 from hasi.detect.trust import DEFAULT_LIMITS, Limits
 from hasi.errors import InputError
@@ -52,15 +52,10 @@ def detect(
     limits: Limits = DEFAULT_LIMITS,
 ) -> Iterator[ImageVerdict | Unreadable]:
     """Judges each image. It checks its arguments at once, and yields each result as it is reached."""
-    if backend not in BACKENDS:
-        raise InputError(f"unknown backend {backend!r}: name {', '.join(BACKENDS)}")
+    check_backend(backend)
     if isinstance(model, Bundle):
         deployment, fitted, plan = model.deployment, model.profile, model.plan
-        check_bundle(model, profile, limits)
-        if hardware and hardware.digest != plan.hardware.digest:
-            raise InputError(
-                f"the bundle was built for hardware {plan.hardware.name!r}, not {hardware.name!r}"
-            )
+        check_bundle(model, profile, limits, hardware)
     else:
         from hasi.api.deployment.profiles import deploy
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from hasi.api.models import Model
 from hasi.errors import InputError
 from hasi.model import ops
+from hasi.model.ending import split_ending
 from hasi.model.graph import Graph
+from hasi.model.int8.layers import listed
 from hasi.model.quantise.lowering import RESHAPED, quantise
-from hasi.model.simplify import logits_of
+from hasi.model.scores import scores_of
 from hasi.model.topology import Row, Topology
 from scheduler.compiler.planner import make_plan
 from scheduler.hardware import Hardware
@@ -15,6 +17,7 @@ from sim.topology import DEFAULT_SEED
 
 FUSED = "fused"  # the note on a node that is part of another's layer, or moves no data
 AFTER_LOGITS = "after the logits"
+IN_FLOAT = "in float"  # after the last int8 layers. The shapes in a tail are not known in advance
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Inspection:
     parameters: int
     layers: tuple[LayerSummary, ...]
     file_batch: int  # that the model's file fixes; the figures are for one image all the same
+    synthetic: bool  # it has no real weights
 
 
 def inspect(model: Model | Topology, hardware: Hardware | None = None) -> Inspection:
@@ -48,24 +52,23 @@ def inspect(model: Model | Topology, hardware: Hardware | None = None) -> Inspec
         name, input_shape, layers = model.graph.name, model.graph.input_shape, _nodes(model.graph, hardware)
     macs, parameters = sum(layer.macs for layer in layers), sum(layer.parameters for layer in layers)
     batch = 1 if isinstance(model, Topology) else model.graph.batch
-    return Inspection(name, hardware.name, input_shape, macs, parameters, tuple(layers), batch)
+    synthetic = isinstance(model, Topology) or bool(model.graph.missing_weights)
+    return Inspection(name, hardware.name, input_shape, macs, parameters, tuple(layers), batch, synthetic)
 
 
 def _nodes(graph: Graph, hardware: Hardware) -> list[LayerSummary]:
     quantised = quantise(graph, dict.fromkeys(graph.shapes, 1.0))  # ranges play no part in placement
-    plan, logits = make_plan(quantised, hardware), logits_of(graph)
-    places = {layer.name: ("accelerator", "") for layer in quantised.layers}
+    plan, ending = make_plan(quantised, hardware), split_ending(graph)[1]
+    places = {name: ("accelerator", "") for name, _ in listed(quantised.layers)}
     places |= {name: ("host", plan.spilled.get(name, "")) for name, _ in plan.host_ops}
-    layers, after_logits = [], {logits}
+    places |= {name: ("host", IN_FLOAT) for name, _ in ending.host_ops}
+    if scores_of(graph):
+        places |= {node.name: ("host", AFTER_LOGITS) for node in ending.nodes if not node.op.only_reshapes}
+    layers, last = [], {node.name for node in ending.nodes}
     for node in graph.nodes:
-        moves_nothing = node.op.only_reshapes
-        if node.inputs[0] in after_logits:
-            after_logits.add(node.name)
-        if node.name in after_logits - {logits} and not moves_nothing:
-            places[node.name] = "host", AFTER_LOGITS
-        elif node.name not in places:
-            spilled = not moves_nothing and places.get(node.inputs[0], [""])[0] == "host"
-            places[node.name] = "host" if spilled else "accelerator", FUSED
+        if node.name not in places:
+            follows_host = node.name in last or places.get(node.inputs[0], [""])[0] == "host"
+            places[node.name] = "host" if follows_host and not node.op.only_reshapes else "accelerator", FUSED
         shape = graph.shapes[node.name]
         layers.append(
             LayerSummary(
@@ -79,7 +82,8 @@ def _nodes(graph: Graph, hardware: Hardware) -> list[LayerSummary]:
         )
         if node.name + RESHAPED in places:
             layers.append(LayerSummary(node.name + RESHAPED, "reshape", shape, 0, 0, "host", ""))
-    return layers
+    tail = graph.tail.ops if graph.tail else ()
+    return layers + [LayerSummary(name, kind, (), 0, 0, "host", IN_FLOAT) for name, kind in tail]
 
 
 def _rows(topology: Topology, hardware: Hardware) -> list[LayerSummary]:

@@ -22,7 +22,7 @@ from hasi.progress import Progress, no_progress
 if TYPE_CHECKING:
     from torch.nn import Module
 
-MAX_OUTPUTS = 2**22  # ImageNet-21k has 22,000; a single layer under study may have millions of outputs
+MAX_OUTPUTS = 2**22  # of a classifier. ImageNet-21k has 22,000
 
 _OTHER_SUFFIXES = {
     ".csv": "a topology has no weights, so it works only with the timing commands, such as `hasi simulate`",
@@ -66,12 +66,28 @@ class Model:
         self.check_classifier()
         return Classes(self.labels, self.label_offset)
 
+    def check_weights(self) -> None:
+        if self.graph.missing_weights:
+            raise InputError(
+                f"{self.graph.name} has no weights: {self.graph.missing_weights}. Without them it works only "
+                "with 'hasi inspect' and the timing commands, such as 'hasi simulate'"
+            )
+
     def check_classifier(self) -> None:
+        self.check_weights()
         if self.scores:
             return
         graph = self.graph
         shape = max(graph.shapes[graph.output], graph.shapes[logits_of(graph)], key=len)
-        if prod(shape) == 1:
+        if len(graph.outputs) == 1:
+            shape = max(shape, graph.outputs[0].shape, key=len)
+        if graph.tail:
+            found = (
+                f"what its last {len(graph.tail.ops)} nodes decode (export it without them for class scores)"
+            )
+        elif len(graph.outputs) > 1:
+            found = f"{len(graph.outputs)} outputs (for labels, export it with the class scores alone)"
+        elif prod(shape) == 1:
             found = "one plain number (if that is the logit of two classes, end the model with a Sigmoid)"
         else:
             found = f"a {' x '.join(map(str, shape))} map"
@@ -92,24 +108,27 @@ def load_model(
 ) -> Model:
     """Loads a zoo network by name, an ONNX file, a PyTorch module or a graph.
 
-    A module needs `input_shape`, as (channels, height, width), and is left unchanged. `weights` is a
-    safetensors file for a zoo network, and `labels` a file of class names. The data's label k is the model's
-    class k + `label_offset`.
+    A module needs `input_shape`, as (channels, height, width), and is left unchanged. An ONNX file needs it
+    for dynamic sizes. `weights` is a safetensors file for a zoo network, and `labels` a file of class names.
+    The data's label k is the model's class k + `label_offset`.
     """
     in_zoo = isinstance(source, str | Path) and str(source) in zoo.NETWORKS
+    if input_shape is not None and (len(input_shape) != 3 or min(input_shape) < 1):
+        raise InputError(f"--input-shape takes channels, height and width, not {tuple(input_shape)}")
     if weights and not in_zoo:
         raise InputError(f"--weights goes with a zoo network ({', '.join(zoo.NETWORKS)})")
     if in_zoo:
         graph = zoo.load(str(source), Path(weights) if weights else None, progress)
     elif isinstance(source, str | Path):
-        graph = _read_file(Path(source))
+        graph = _read_file(Path(source), input_shape)
     else:
         graph = source if isinstance(source, Graph) else _read_module(source, input_shape)
-    if input_shape is not None and tuple(input_shape) != graph.input_shape:
+    if input_shape is not None and len(graph.inputs) < 2 and tuple(input_shape) != graph.input_shape:
         raise InputError(f"{graph.name} takes shape {graph.input_shape}, not {tuple(input_shape)}")
-    if (outputs := prod(graph.shapes[graph.output])) > MAX_OUTPUTS:
+    if (outputs := prod(graph.shapes[graph.output])) > MAX_OUTPUTS and scores_of(graph):
         raise InputError(f"{graph.name} has {outputs:,} outputs, past the limit of {MAX_OUTPUTS:,}")
-    defaults = zoo.PREPROCESSING if in_zoo else Preprocessing(graph.input_shape)
+    scale = 1.0 if any(port.takes_bytes for port in graph.inputs) else 255.0
+    defaults = zoo.PREPROCESSING if in_zoo else Preprocessing(graph.input_shape, scale)
     file = Path(source).absolute() if isinstance(source, str | Path) and not in_zoo else None
     model = Model(graph, flags.apply(defaults), (), flags, in_zoo, label_offset, file)
     if labels or label_offset:
@@ -122,14 +141,14 @@ def load_model(
     return replace(model, labels=tuple(f"class {index}" for index in range(classes)))
 
 
-def _read_file(path: Path) -> Graph:
+def _read_file(path: Path, input_shape: Sequence[int] | None) -> Graph:
     if (suffix := path.suffix.lower()) in _OTHER_SUFFIXES:
         raise InputError(f"cannot load {path} as a model: {_OTHER_SUFFIXES[suffix]}")
     if suffix != ".onnx":
         raise InputError(f"unknown model {str(path)!r}: name {', '.join(zoo.NETWORKS)} or an .onnx file")
     from hasi.model.from_onnx.importer import load_onnx
 
-    return load_onnx(path)
+    return load_onnx(path, input_shape)
 
 
 def _read_module(module: "Module", input_shape: Sequence[int] | None) -> Graph:

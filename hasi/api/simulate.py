@@ -23,6 +23,7 @@ class Simulation(SavedSimulation):
     threshold: float | None  # a score above this is adversarial
     calibrated: bool  # by a profile; otherwise the image itself gave the int8 ranges
     file_batch: int  # that the model's file fixes; the passes are over one image all the same
+    missing_weights: str  # which of the file's weights are absent, if synthetic ones stood in
 
     def facts(self) -> dict[str, Any]:
         return model_facts(self)
@@ -64,4 +65,5 @@ def simulate(
         threshold=inference.detector.limit if inference.detector else None,
         calibrated=inference.calibrated,
         file_batch=model.graph.batch,
+        missing_weights=model.graph.missing_weights,
     )

@@ -76,7 +76,8 @@ def sweep(
             for count, (index, timing) in enumerate(results, resumed + 1):
                 journal.add(index, timing)
                 progress("Simulating points", count, len(points))
-        synthetic, designs = isinstance(model, Topology), judge_designs(grid, done)
+        synthetic = isinstance(model, Topology) or bool(model.graph.missing_weights)
+        designs = judge_designs(grid, done)
         result = Sweep(name, synthetic, grid.base, journal.seed, grid.repeats, resumed, designs)
         write_files(result, folder)
     return result

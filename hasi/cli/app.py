@@ -12,6 +12,7 @@ from hasi.cli.compile import compile_model
 from hasi.cli.detect import detect
 from hasi.cli.evaluate import evaluate
 from hasi.cli.exits import guarded
+from hasi.cli.infer import infer
 from hasi.cli.inspect import inspect
 from hasi.cli.scan import scan
 from hasi.cli.simulate import simulate
@@ -25,6 +26,7 @@ COMMANDS = (
     simulate,
     inspect,
     calibrate,
+    infer,
     detect,
     attack,
     evaluate,

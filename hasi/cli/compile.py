@@ -34,19 +34,20 @@ def compile_model(
     with spinner("Compiling"):
         bundle = api.compile_model(loaded, folder, hardware=design, profile=profile, limits=limits)
     plan, name = bundle.plan, bundle.deployment.model.name
+    host_ops = [*plan.host_ops, *bundle.deployment.model.float_ops]
     output.write_json(
         {
             "file": str(folder / FILE),
             "hardware": plan.hardware.name,
             "model_sha256": bundle.model_sha256,
             "layers": len(plan.layers),
-            "host_ops": [{"name": name, "op": kind} for name, kind in plan.host_ops],
+            "host_ops": [{"name": name, "op": kind} for name, kind in host_ops],
             "dram_bytes": plan.size_bytes,
         }
     )
     output.print_facts(
         Model=f"{name}, as {len(plan.layers)} accelerator layers for {plan.hardware.name}",
-        Host=", ".join(f"{name} ({kind})" for name, kind in plan.host_ops) or "no layers",
+        Host=", ".join(f"{name} ({kind})" for name, kind in host_ops) or "no layers",
         Memory=f"{abbreviate(plan.size_bytes)}B of contiguous DRAM",
         Bundle=str(folder / FILE),
     )

@@ -21,13 +21,9 @@ def detect(
     limits: options.Trust,
     data: Annotated[list[Path], typer.Argument(metavar="DATA...", help=options.DATA_HELP)],
     method: options.Method = "hasi+",
-    backend: Annotated[
-        str, typer.Option(metavar="software|sim|rtl|board", help="All give the same results.")
-    ] = "software",
+    backend: options.Backend = "software",
     hardware: options.BundleHardware = None,
-    bitstream: Annotated[Path, typer.Option(metavar="FILE", help="For the board backend.")] = Path(
-        "dyscnn.bit"
-    ),
+    bitstream: options.Bitstream = Path("dyscnn.bit"),
     profile: options.Profile = None,
     seed: options.Seed = None,
     json: options.Json = None,

@@ -39,6 +39,8 @@ def inspect(
         "Size": f"{result.parameters:,} parameters, {result.macs:,} MACs",
         "Host": ", ".join(f"{layer.name} ({layer.note or layer.op})" for layer in on_host) or "no layers",
     }
+    if result.synthetic and result.input_shape:
+        facts["Weights"] = "absent from the file, so synthetic ones stand in, for timing alone"
     if result.file_batch > 1:
         facts["Batch"] = f"the file fixes a batch of {result.file_batch}; these figures are for one image"
     if refusals := [layer.note for layer in result.layers if layer.placement == "unsupported"]:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -42,6 +43,8 @@ BundleHardware = Annotated[
     str | None,
     typer.Option("--hardware", metavar="PRESET|FILE", help="Left out, a bundle's own, or else zcu104."),
 ]
+Backend = Annotated[str, typer.Option(metavar="software|sim|rtl|board", help="All give the same results.")]
+Bitstream = Annotated[Path, typer.Option(metavar="FILE", help="For the board backend.")]
 Profile = Annotated[
     Path | None,
     typer.Option("--profile", metavar="FILE", help="From 'hasi calibrate'. Zoo networks come with one."),
@@ -80,6 +83,9 @@ class ModelArgument:
     def __init__(
         self,
         model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+        input_shape: Annotated[
+            str | None, _model_option("C,H,W", "Sets an ONNX file's dynamic sizes.")
+        ] = None,
         weights: Annotated[Path | None, _model_option("FILE", "Local safetensors for a zoo network.")] = None,
         labels: Annotated[Path | None, _model_option("FILE", "Class names: one a line, or a CSV.")] = None,
         label_offset: Annotated[
@@ -97,6 +103,7 @@ class ModelArgument:
         from hasi.data.preprocess import PreprocessingFlags
 
         self.source, self.weights, self.labels, self.label_offset = model, weights, labels, label_offset
+        self.input_shape = _shape(input_shape)
         self.flags: PreprocessingFlags = PreprocessingFlags(
             scale, _numbers("--mean", mean), _numbers("--std", std), bgr or None, resize, crop
         )
@@ -108,6 +115,7 @@ class ModelArgument:
         from hasi.model.zoo import NETWORKS
 
         given: dict[str, Any] = {
+            "input_shape": self.input_shape,
             "weights": self.weights,
             "labels": self.labels,
             "label_offset": self.label_offset,
@@ -134,6 +142,7 @@ class ModelArgument:
 
         given = unusable | {"weights": self.weights, "labels": self.labels} | asdict(self.flags)
         given["label-offset"] = self.label_offset or None
+        given["input-shape"] = self.input_shape
         if flag := next((name for name, value in given.items() if value is not None), None):
             raise InputError(f"--{flag} does not go with a topology, which holds only the layers' sizes")
         return read_topology(self.source)
@@ -151,6 +160,8 @@ class ModelArgument:
         if self.weights or self.labels or self.label_offset:
             raise InputError("a bundle holds its own weights and labels; compile it again to use others")
         bundle = load_bundle(self.source)
+        if self.input_shape not in (None, shape := bundle.profile.preprocessing.shape):
+            raise InputError(f"--input-shape conflicts with the bundle {self.source}, which takes {shape}")
         self.flags.check_against(bundle.profile.preprocessing, f"the bundle {self.source}")
         return bundle
 
@@ -160,6 +171,12 @@ def _numbers(flag: str, text: str | None) -> tuple[float, ...] | None:
         return None if text is None else tuple(map(float, text.split(",")))
     except ValueError as error:
         raise InputError(f"{flag} takes one number, or three with commas, not {text!r}") from error
+
+
+def _shape(text: str | None) -> tuple[int, ...] | None:
+    if text is not None and not re.fullmatch(r"\d{1,9}( *[,x] *\d{1,9}){2}", text, re.ASCII):
+        raise InputError(f"--input-shape takes channels, height and width, such as 3,320,320, not {text!r}")
+    return None if text is None else tuple(map(int, re.split("[,x]", text)))
 
 
 def _limit_option(metavar: str, text: str) -> Any:

@@ -69,7 +69,9 @@ def simulate(
         result.save_report(report)
     if trace:
         result.save_trace(trace)
-    source = "a topology with synthetic weights" if data["synthetic"] else f"on {data['image']}"
+    source = f"on {data['image']}"
+    if data["synthetic"]:
+        source = "with synthetic weights" if data["image"] else "a topology with synthetic weights"
     output.print_facts(
         Model=f"{result.model} in int8, {source}",
         Hardware=f"{design.name}, simulated: {design.macs} MACs a cycle, an assumed {design.clock_mhz:g} MHz",
@@ -132,7 +134,7 @@ def _print_outcome(output: Output, data: dict[str, Any]) -> None:
         grounds = " ({method} scores it {score:.3f}; the limit is {threshold:.3f})".format_map(data)
         facts["Verdict"] = Text.assemble((verdict, VERDICT_STYLES[verdict]), grounds)
     elif data["synthetic"]:
-        facts["Verdict"] = "none: a topology has no real weights or image to judge"
+        facts["Verdict"] = "none: there are no real weights to judge with"
     elif not prediction:
         facts["Verdict"] = "none, and no label: the model is not a classifier"
     else:

@@ -58,7 +58,7 @@ def verify(
     about = {
         "hardware": design.name,
         "seed": seed,
-        "synthetic": model.is_topology,
+        "synthetic": isinstance(source, Topology) or bool(source.graph.missing_weights),
         "kind": verified.kind,
         "realised_rate": verified.realised_rate,
         "host_ops": [{"name": name, "op": kind} for name, kind in verified.host_ops],

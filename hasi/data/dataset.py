@@ -1,7 +1,7 @@
 """The DATA argument: an image, a folder of images or an .npz, as one lazily read set."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,16 +17,44 @@ from hasi.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class Row:
+    """A place in an .npz of arrays that are named after a model's inputs. `hasi.data.arrays` reads it."""
+
+    path: Path
+    arrays: Mapping[str, Unpacked]
+    index: int
+
+    @property
+    def contents(self) -> str:
+        arrays = self.arrays.items()
+        return ", ".join(
+            f"{name!r} ({each.dtype} of shape {(each.count, *each.shape)})" for name, each in arrays
+        )
+
+    def __call__(self) -> Pixels:
+        raise InputError(
+            f"{self.path} holds {self.contents}, and this needs pictures: an array named 'images' that is "
+            "uint8, N x H x W x C"
+        )
+
+
+# A file, a place in an .npz, the pixels themselves, or what reads them.
+Source = Path | tuple[Unpacked, int] | Pixels | Callable[[], Pixels]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Sample:
     name: str
     label: int | None  # going by the data alone; `hasi.data.classes` fits it to a model
-    source: Path | tuple[Unpacked, int] | Pixels  # a file, a place in an .npz, or the pixels themselves
+    source: Source
     class_name: ClassName | None = None  # where a folder or a table names the class
 
     def read(self) -> Pixels:
         if isinstance(self.source, tuple):
             images, index = self.source
             return images.read(index)
+        if callable(self.source):
+            return self.source()
         return read_image(self.source) if isinstance(self.source, Path) else self.source
 
 
@@ -80,7 +108,7 @@ def from_pixels(pictures: Iterable[ArrayLike], labels: ArrayLike | None = None) 
     return ImageSet("the given images", tuple(samples))
 
 
-def _sample(name: str, label: Label | None, source: Path | tuple[Unpacked, int] | Pixels) -> Sample:
+def _sample(name: str, label: Label | None, source: Source) -> Sample:
     return (
         Sample(name, label.index, source, label)
         if isinstance(label, ClassName)
@@ -95,5 +123,12 @@ def _samples(path: Path) -> Iterable[Sample]:
         raise InputError(f"there is no image or folder {path}")
     if path.suffix.lower() != ".npz":
         return [Sample(str(path), None, path)]
-    images, labels = read_npz(path)
-    return (_sample(f"{path}[{i}]", labels[i] if labels else None, (images, i)) for i in range(images.count))
+    arrays, labels = read_npz(path)
+    first = next(iter(arrays.values()))
+    pictures = list(arrays) == ["images"] and first.dtype == np.uint8
+    return (
+        _sample(
+            f"{path}[{i}]", labels[i] if labels else None, (first, i) if pictures else Row(path, arrays, i)
+        )
+        for i in range(first.count)
+    )

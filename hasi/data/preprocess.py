@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from math import isfinite
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,23 @@ Pixels = NDArray[np.uint8]  # (height, width, channels)
 
 MAX_SIDE = 16384
 MAX_STRIP_SIDE = 4
+MAX_VALUES = 2**26
+PICTURE_CHANNELS = (1, 3)  # grey and RGB
+
+
+class ModelInput(np.ndarray):
+    """Float (height, width, channels) values that are a model's input already. They stand in for pixels."""
+
+
+def is_channels_first(shape: Sequence[int]) -> bool:
+    """Says whether a picture of this shape is C x H x W by mistake, rather than three rows high."""
+    return shape[0] == 3 and shape[2] > 4
 
 
 def check_pixels(picture: Pixels) -> Pixels:
     """Floats from 0 to 1 would be scaled a second time, and pass for a black picture."""
-    if picture.dtype != np.uint8 or picture.shape[2:] not in ((1,), (3,)) or not picture.size:
-        raise InputError(
-            "a picture must be uint8, H x W x C with 1 or 3 channels, "
-            f"not {picture.dtype} of shape {picture.shape}"
-        )
+    if picture.dtype != np.uint8 or picture.ndim != 3 or not picture.size or is_channels_first(picture.shape):
+        raise InputError(f"a picture must be uint8, H x W x C, not {picture.dtype} of shape {picture.shape}")
     return picture
 
 
@@ -39,8 +47,12 @@ class Preprocessing:
     crop: int | None = None  # side of that centre square; the model's size when left out
 
     def __post_init__(self) -> None:
-        if len(self.shape) != 3 or self.shape[0] not in (1, 3):
-            raise InputError(f"the model's input has shape {self.shape}; images have 1 or 3 channels")
+        if len(self.shape) != 3 or not 1 <= min(self.shape) <= prod(self.shape) <= MAX_VALUES:
+            raise InputError(
+                f"the model's input has shape {self.shape}, which is no (channels, height, width)"
+            )
+        if self.bgr and self.shape[0] not in PICTURE_CHANNELS:
+            raise InputError(f"--bgr goes with 3 channels, and the model's input has {self.shape[0]}")
         for name in ("mean", "std"):
             values = tuple(map(float, getattr(self, name)))
             if len(values) not in (1, self.shape[0]) or not all(map(isfinite, values)):
@@ -79,11 +91,32 @@ class Preprocessing:
         short, long = sorted(self.shape[1:])
         return short <= MAX_STRIP_SIDE < 2 * MAX_STRIP_SIDE < long
 
+    @property
+    def takes_photos(self) -> bool:
+        """Whether a grey or RGB picture of any size can be fitted to the input."""
+        return self.shape[0] in PICTURE_CHANNELS and not self.is_strip
+
     def fit(self, picture: Pixels) -> Pixels:
-        """Returns grey or RGB pixels of the model's size. Without `resize` and `crop`, it stretches."""
+        """Returns pixels of the model's size and channels. Without `resize` and `crop`, it stretches."""
         channels, height, width = self.shape
-        if check_pixels(picture).shape == (height, width, channels):
+        if isinstance(picture, ModelInput) or (picture.dtype, picture.shape) == (
+            np.uint8,
+            (height, width, channels),
+        ):
             return picture
+        check_pixels(picture)
+        signal, vector = picture.shape[:2] == (channels, width), (width, picture.size) == (1, channels)
+        if height == picture.shape[2] == 1 and (
+            signal or vector
+        ):  # a row for each channel, or a grey picture
+            return picture.reshape(channels, width).T[None]
+        if {channels, picture.shape[2]} - {*PICTURE_CHANNELS}:
+            raise InputError(
+                f"the model takes {height} x {width} values with {channels} channels, and a picture of shape "
+                f"{picture.shape} (H x W x C) cannot be fitted to that: only 1 or 3 channels are resized. "
+                "Give an .npz with 'images' of exactly that shape, or with a float array named after the "
+                "input"
+            )
         if self.is_strip:
             raise InputError(
                 f"the model's input is {height} x {width} values, which is a flattened picture or a signal, "
@@ -114,6 +147,8 @@ class Preprocessing:
 
     def normalise(self, pixels: NDArray) -> NDArray[np.float32]:
         """Turns fitted pixels (..., height, width, channels) into inputs (..., channels, height, width)."""
+        if isinstance(pixels, ModelInput):
+            return np.ascontiguousarray(np.moveaxis(np.asarray(pixels), -1, -3))
         ordered = pixels[..., ::-1] if self.bgr else pixels
         mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
         values = (ordered.astype(np.float32) / np.float32(self.scale) - mean) / std

@@ -7,7 +7,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from hasi.model import ops
+from hasi.model.ending import Ending, Outputs, output_ports
 from hasi.model.graph import INPUT, Graph, Node
+
+
+def _quantise(x: Tensor, step: float, low: float, high: float) -> Tensor:
+    """Rounds to a QDQ file's grid. The gradient passes straight through the rounding."""
+    steps = (x / step).clamp(low, high)
+    return (steps + (steps.round() - steps).detach()) * step
+
 
 ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "relu": torch.relu,
@@ -27,6 +35,7 @@ ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
     "hard_sigmoid": lambda x, slope, offset: (x * slope + offset).clamp(0, 1),
     "hard_swish": functional.hardswish,
+    "quantise": _quantise,
 }
 
 
@@ -47,6 +56,26 @@ def _average(x: Tensor, op: ops.AvgPool) -> Tensor:
         return functional.avg_pool2d(_padded(values, op.window), op.window.kernel, op.window.stride)
 
     return mean(x) if op.counts_padding else mean(x) / mean(torch.ones_like(x[:1, :1]))
+
+
+def _normalise(x: Tensor, op: ops.Normalise) -> Tensor:
+    groups = x.reshape(len(x), op.groups, x.shape[1] // op.groups, -1)
+    variance, mean = torch.var_mean(groups, 2 if op.by_pixel else (2, 3), correction=0, keepdim=True)
+    return ((groups - mean) * torch.rsqrt(variance + op.epsilon)).reshape(x.shape)
+
+
+def _resize(x: Tensor, op: ops.Resize) -> Tensor:
+    for axis in (op.rows, op.columns):  # each turn interpolates the height, and swaps it with the width
+        taps = x[:, :, torch.tensor(axis.sources, device=x.device)]
+        x = (taps * x.new_tensor(axis.weights)[..., None]).sum(3).transpose(2, 3)
+    return x
+
+
+def _depth_to_space(x: Tensor, op: ops.DepthToSpace) -> Tensor:
+    (count, channels, height, width), (top, left, bottom, right) = x.shape, op.crop
+    blocks = x[:, torch.from_numpy(op.sources(channels)).to(x.device)].permute(0, 3, 4, 1, 5, 2)
+    whole = blocks.reshape(count, -1, height * op.block[0], width * op.block[1])
+    return whole[:, :, top : -bottom or None, left : -right or None]
 
 
 class FloatExecutor:
@@ -120,4 +149,20 @@ class FloatExecutor:
                 return x[:, list(channels)]
             case ops.Pad((top, left, bottom, right), mode, value):
                 return functional.pad(x, (left, right, top, bottom), mode, value)
+            case ops.Normalise():
+                return _normalise(x, node.op)
+            case ops.Resize():
+                return _resize(x, node.op)
+            case ops.DepthToSpace():
+                return _depth_to_space(x, node.op)
+            case ops.Collect():
+                return torch.cat([each.flatten(1) for each in inputs], dim=1)
         raise AssertionError(f"no float implementation of {node.op}")
+
+
+def float_outputs(graph: Graph, image: ops.Floats) -> Outputs:
+    """Returns the model's own outputs, after any tail, for one (channels, height, width) input."""
+    with torch.no_grad():
+        last = FloatExecutor(graph)(torch.from_numpy(image)[None])
+    whole = Ending(((graph.output, graph.shapes[graph.output]),), (), output_ports(graph), graph.tail)
+    return whole(last.numpy().ravel())

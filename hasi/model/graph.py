@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from hasi.errors import InputError
-from hasi.model.ops import Op, Shape
+from hasi.model.ops import Floats, Op, Shape
+from hasi.model.ports import Port, Tail
 
 INPUT = "input"
 
@@ -24,12 +26,21 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes in execution order, from the tensor `INPUT` to the last node's output."""
+    """Nodes in execution order, from the tensor `INPUT` to the last node's output.
+
+    A model's several inputs are packed into `INPUT`, and its several outputs into a last `Collect`. Without
+    `inputs` or `outputs`, those tensors are the model's own.
+    """
 
     name: str
     input_shape: Shape  # (channels, height, width)
     nodes: tuple[Node, ...]
     batch: int = 1  # that its file fixes. Shapes and figures are for one image all the same
+    inputs: tuple[Port, ...] = field(default=(), repr=False)
+    outputs: tuple[Port, ...] = field(default=(), repr=False)  # with a tail, what that reads
+    tail: Tail | None = field(default=None, repr=False)
+    missing_weights: str = ""  # which of its file's weights are absent. Synthetic ones stand in for them
+    weight_steps: Mapping[str, Floats] = field(default_factory=dict, repr=False)  # by layer, from a QDQ file
     shapes: dict[str, Shape] = field(init=False, repr=False)
     _readers: dict[str, list[Node]] = field(init=False, repr=False)
 
@@ -75,6 +86,8 @@ class Graph:
         for value in (value for node in self.nodes for value in vars(node.op).values()):
             if isinstance(value, np.ndarray):
                 digest.update(np.ascontiguousarray(value).data)
+        if self.tail:
+            digest.update(self.tail.model.data)
         return digest.hexdigest()
 
     def readers(self, tensor: str) -> list[Node]:

@@ -1,7 +1,7 @@
 """Runs a quantised model in exact integer arithmetic: the reference for the simulator and the RTL.
 
 A board runs its host layers with this too. So it imports only NumPy, and its few floating-point steps are
-single additions and multiplications, which round alike on every machine.
+single arithmetic operations and square roots, which round alike on every machine.
 """
 
 from collections.abc import Callable, Mapping
@@ -122,6 +122,15 @@ def execute_layer(
             gaps = x.max(axis=2, keepdims=True).astype(np.int16) - x
             by_total = layer.by_total[bucket(layer.exponentials[gaps].sum(axis=2, keepdims=True))]
             return saturate((np.add if layer.log else np.multiply)(layer.by_gap[gaps], by_total), element)
+        case q.IntResize():
+            return _resize(layer, x)
+        case q.IntDepthToSpace():
+            return layer.op.spread(x)
+        case q.IntNormalise():
+            return _normalise(layer, x)
+        case q.IntCollect():
+            flat = [np.moveaxis(each, 2, 0).astype(np.int32).ravel() for each in inputs]
+            return np.concatenate(flat).reshape(1, 1, -1)
 
 
 def saturate(values: NDArray, element: Element) -> NDArray:
@@ -163,6 +172,29 @@ def _pad(layer: q.IntPad, x: NDArray) -> NDArray:
         padded = np.pad(x, widths, "reflect") if layer.mode == "reflect" else np.pad(x, widths, "edge")
     top, left = (max(0, -pad) for pad in layer.pads[:2])
     return padded[top : top + layer.output.height, left : left + layer.output.width]
+
+
+def _resize(layer: q.IntResize, x: NDArray) -> NDArray:
+    axes = (layer.row_sources, layer.row_weights), (layer.column_sources, layer.column_weights)
+    if all(np.all(weights == 1 << q.RESIZE_BITS) for _, weights in axes):  # nearest neighbours
+        return x.take(layer.row_sources[:, 0], axis=0).take(layer.column_sources[:, 0], axis=1)
+    for sources, weights in axes:  # each turn interpolates the first axis, and swaps it with the second
+        taps = zip(sources.T, weights.T.astype(np.int64), strict=True)
+        x = reduce(np.add, (x[lines] * factors[:, None, None] for lines, factors in taps)).swapaxes(0, 1)
+    return _requantise_blocks(x, 1, 2 * q.RESIZE_BITS, layer.output.element)
+
+
+def _normalise(layer: q.IntNormalise, x: NDArray) -> NDArray:
+    values = (x.astype(np.int64) * layer.multiplier >> q.NORMALISE_SHIFT).reshape(
+        -1, layer.groups, x.shape[2] // layer.groups
+    )
+    sums, squares = (v.sum(axis=2 if layer.by_pixel else (0, 2), keepdims=True) for v in (values, values**2))
+    count = values.size // sums.size
+    mean = sums / count
+    spread = np.sqrt(np.maximum(squares / count - mean * mean, 0) + layer.epsilon)
+    return saturate(
+        ((values - mean) / spread).reshape(x.shape) * layer.gain + layer.offset, layer.output.element
+    )
 
 
 def _depthwise_sums(windows: NDArray, weight: NDArray[np.int8]) -> NDArray[np.int32]:

@@ -6,6 +6,7 @@ Shapes leave out the batch: a feature map is (channels, height, width) and a vec
 
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,7 +131,11 @@ class Affine(_KeepsShape):
 
 @dataclass(frozen=True)
 class Activation(_KeepsShape):
-    """An elementwise function, by its name in `hasi.model.floating.ACTIVATIONS`."""
+    """An elementwise function, by its name in `hasi.model.floating.ACTIVATIONS`.
+
+    `quantise` is a QDQ file's own rounding. Its parameters are the step, and the lowest and highest count of
+    steps, with the zero point taken off.
+    """
 
     kind: str
     parameters: tuple[float, ...] = ()
@@ -142,7 +147,7 @@ class Activation(_KeepsShape):
 
     @property
     def never_negative(self) -> bool:
-        if self.kind == "clip":
+        if self.kind in ("clip", "quantise"):
             return min(self.parameters) >= 0
         return self.kind in ("relu", "sigmoid", "hard_sigmoid", "softplus")
 
@@ -169,6 +174,24 @@ class LocalResponseNorm(_KeepsShape):
     @property
     def taps(self) -> int:
         return self.size
+
+
+@dataclass(frozen=True)
+class Normalise(_Op):
+    """Computes `(x - mean) / sqrt(variance + epsilon)` within each group of neighbouring channels.
+
+    Layer, instance and group normalisation are this, followed by an `Affine`.
+    """
+
+    kind = "normalise"
+    groups: int
+    by_pixel: bool  # each pixel has its own mean and variance
+    epsilon: float
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if self.groups < 1 or shape[0] % self.groups:
+            raise ValueError(f"its {self.groups} groups do not divide its {shape[0]} channels")
+        return shape
 
 
 @dataclass(frozen=True)
@@ -294,6 +317,83 @@ class Pad(_Move):
         return (channels, height + top + bottom, width + left + right)
 
 
+@dataclass(frozen=True)
+class Interpolation:
+    """For each output along one axis, the inputs that it mixes and their weights."""
+
+    sources: tuple[tuple[int, ...], ...]
+    weights: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Resize(_Op):
+    """Interpolates along the height and along the width.
+
+    `hasi.model.from_onnx.resampling.resize` makes one.
+    """
+
+    kind = "resize"
+    moves_values = True  # or mixes neighbours in one channel, which stays near their range
+    rows: Interpolation
+    columns: Interpolation
+    settings: tuple[tuple[str, Any], ...]  # the attributes and inputs of the ONNX Resize that does the same
+
+    @property
+    def keeps_sign(self) -> bool:  # type: ignore[override]
+        return min(map(min, self.rows.weights + self.columns.weights)) >= 0
+
+    @property
+    def taps(self) -> int:
+        return len(self.rows.sources[0]) * len(self.columns.sources[0])
+
+    def output_shape(self, shape: Shape) -> Shape:
+        channels, height, width = shape
+        if max(map(max, self.rows.sources)) >= height or max(map(max, self.columns.sources)) >= width:
+            raise ValueError(f"it reads beyond its {height}x{width} input")
+        return (channels, len(self.rows.sources), len(self.columns.sources))
+
+
+@dataclass(frozen=True)
+class DepthToSpace(_Move):
+    """Spreads each pixel's channels over a block of pixels, and then crops."""
+
+    kind = "depth_to_space"
+    block: tuple[int, int]
+    interleaved: bool = False  # ONNX's DCR, where the output's channel changes fastest; otherwise its CRD
+    crop: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, left, bottom, right
+
+    def output_shape(self, shape: Shape) -> Shape:
+        (channels, height, width), (down, across) = shape, self.block
+        sides = height * down - sum(self.crop[::2]), width * across - sum(self.crop[1::2])
+        if min(self.block) < 1 or channels % (down * across) or min(sides) < 1:
+            raise ValueError(f"its {down}x{across} blocks do not fit shape {shape}")
+        return (channels // (down * across), *sides)
+
+    def sources(self, channels: int) -> NDArray[np.int64]:
+        """Returns which of the input's channels goes to each (row of a block, its column, output channel)."""
+        order = np.arange(channels)
+        if self.interleaved:
+            return order.reshape(*self.block, -1)
+        return order.reshape(-1, *self.block).transpose(1, 2, 0)
+
+    def spread(self, x: NDArray) -> NDArray:
+        """Applies it to an array of (height, width, channels)."""
+        (top, left, bottom, right), (height, width, channels) = self.crop, x.shape
+        blocks = x.take(self.sources(channels), axis=2).swapaxes(1, 2)
+        whole = blocks.reshape(height * self.block[0], width * self.block[1], -1)
+        return np.ascontiguousarray(whole[top : -bottom or None, left : -right or None])
+
+
+@dataclass(frozen=True)
+class Collect(_Op):
+    """Flattens a model's several outputs and puts them one after another. It is only ever the last node."""
+
+    kind = "collect"
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (sum(map(prod, shapes)),)
+
+
 Op = (
     Conv
     | Linear
@@ -310,4 +410,8 @@ Op = (
     | Unflatten
     | SelectChannels
     | Pad
+    | Normalise
+    | Resize
+    | DepthToSpace
+    | Collect
 )

@@ -46,12 +46,18 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def scores_of(graph: Graph) -> Scores | None:
-    """Returns None for a model that is not a classifier: one that gives a map, or a single plain number."""
+    """Returns None for a model that is not a classifier.
+
+    Such a model gives a map, a single plain number or several outputs, or has a tail or no real weights.
+    """
+    if isinstance(graph.nodes[-1].op, ops.Collect) or graph.missing_weights:
+        return None
     tensor, ending = logits_of(graph), []
     for node in reversed(graph.nodes):
         if node.name == tensor:
             break
-        ending.append(node)
+        if node.op.kind != "quantise":
+            ending.append(node)
     if not _is_vector(graph.shapes[graph.output]):
         return None
     if any(isinstance(n.op, ops.Softmax) and _is_vector(graph.shapes[n.name]) for n in ending):

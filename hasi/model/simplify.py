@@ -17,10 +17,13 @@ def _reader_counts(graph: Graph) -> Counter[str]:
 
 
 def logits_of(graph: Graph) -> str:
-    """Names the tensor before any final softmax or sigmoid, which squash margins and gradients alike."""
+    """Names the tensor before any final softmax or sigmoid, which squash margins and gradients alike.
+
+    It also comes before a QDQ file's rounding of the outputs, which would tie the classes.
+    """
     tensor = graph.output
     for node in reversed(graph.nodes):
-        squashes = isinstance(node.op, ops.Softmax) or node.op == ops.Activation("sigmoid")
+        squashes = isinstance(node.op, ops.Softmax) or node.op.kind in ("sigmoid", "quantise")
         if node.name == tensor and (squashes or node.op.only_reshapes):
             tensor = node.inputs[0]
     return tensor

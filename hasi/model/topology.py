@@ -1,6 +1,7 @@
 """A SCALE-Sim topology: independent layers that have sizes but no weights, and synthetic models of them."""
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -11,10 +12,13 @@ from hasi.model.int8.arithmetic import WEIGHT_LIMIT, Element
 from hasi.model.int8.layers import IntConv, QuantisedModel, TensorType
 from hasi.model.ops import Window
 
-MAX_TENSOR_BYTES = 2**29  # of an input, an output or a layer's filters
+MAX_TENSOR_BYTES = 2**29  # of an input, an output or a layer's filters, in one band
+BAND_BYTES = 2**27  # what the bands of a larger row aim for
+MAX_BANDS = 1024
 MAX_REDUCTION = 2**17  # so many products of a weight and an int8 cannot overflow an accumulator
+SLICE_REDUCTION = 2**14  # what the slices of a longer filter aim for
 MAX_FILTERS = 2**19  # each has a threshold table
-MAX_MACS = 2**40
+MAX_MACS = 2**40  # in one band
 MAX_BLOCK = 1024  # M of N:M
 PADDED_CHANNELS = 32  # limits count narrow tensors as this wide, since memory and the array pad them
 GEMM_WIDTH = 64  # a GEMM's rows are laid out as a map at most this wide, so that DRAM bursts are long
@@ -42,20 +46,49 @@ class Sizes:
         kept, block = self.sparsity
         if not 1 <= kept <= block <= MAX_BLOCK:
             raise ValueError(f"its sparsity {kept}:{block} is not N:M with 1 <= N <= M <= {MAX_BLOCK}")
-        source, window = self.lowered()
-        pixels, filters = prod(self.output_shape[1:]), max(self.filters, PADDED_CHANNELS)
+        for count, limit, unit in self._costs(self.bands) if self.sliced is self else ():
+            if count > limit:
+                raise ValueError(f"it is too large: {count:,} {unit}, where the limit is {limit:,}")
+
+    def _costs(self, bands: int) -> list[tuple[int, int, str]]:
+        """Returns what one of so many bands takes, as (count, limit, unit)."""
+        source, window = self._lowered(bands)
+        pixels, filters = prod(self.output_shape[1:]) // bands, max(self.filters, PADDED_CHANNELS)
         weights = filters * prod(window.kernel) * max(source.channels // self.groups, PADDED_CHANNELS)
         inputs = source.height * source.width * max(source.channels, PADDED_CHANNELS)
-        for count, limit, unit in (
+        return [
             (inputs, MAX_TENSOR_BYTES, "bytes of input"),
             (pixels * filters, MAX_TENSOR_BYTES, "bytes of output"),
             (weights, MAX_TENSOR_BYTES, "bytes of weights"),
             (self.filters, MAX_FILTERS, "filters"),
             (self.reduction, MAX_REDUCTION, "weights in a filter"),
             (pixels * weights, MAX_MACS, "MACs"),
-        ):
-            if count > limit:
-                raise ValueError(f"it is too large: {count:,} {unit}, where the limit is {limit:,}")
+        ]
+
+    @cached_property
+    def sliced(self) -> "Sizes":
+        """Itself, or one of the equal slices of its channels that keep a filter within its limit."""
+        if self.reduction > MAX_REDUCTION and not self.depthwise:
+            for count in range(-(-self.reduction // SLICE_REDUCTION), MAX_BANDS + 1):
+                if self.channels % count == 0:
+                    return replace(self, channels=self.channels // count)
+        return self
+
+    @property
+    def runs(self) -> int:
+        """How many times the layer that `Row.model` makes must run, to cover every slice and band."""
+        return self.channels // self.sliced.channels * self.sliced.bands
+
+    @cached_property
+    def bands(self) -> int:
+        """How many equal bands of output rows it runs as. That is 1 unless it is past a limit.
+
+        One band is simulated for them all, which keeps time and memory small.
+        """
+        counts = (n for n in range(1, MAX_BANDS + 1) if self.output_shape[1] % n == 0)
+        fitting = [n for n in counts if all(count <= limit for count, limit, _ in self._costs(n))] or [1]
+        small = (n for n in fitting if max(count for count, *_ in self._costs(n)[:2]) <= BAND_BYTES)
+        return 1 if fitting[0] == 1 else next(small, fitting[-1])
 
     @property
     def groups(self) -> int:
@@ -97,17 +130,21 @@ class Sizes:
         return "linear" if whole_rows and abutting else "conv"
 
     def lowered(self) -> tuple[TensorType, Window]:
-        """The input and window that the accelerator runs. A full-width kernel's columns become channels."""
-        _, rows, columns = self.output_shape
+        """The input and window of one band. A full-width kernel's columns become channels."""
+        return self._lowered(self.bands)
+
+    def _lowered(self, bands: int) -> tuple[TensorType, Window]:
+        rows, columns = self.output_shape[1] // bands, self.output_shape[2]
         if self.op == "linear":
             width = max(n for n in range(1, GEMM_WIDTH + 1) if rows % n == 0)
             return TensorType(rows // width, width, self.reduction, Element.INT8), Window((1, 1))
-        bottom = (rows - 1) * self.stride[0] + self.kernel[0] - self.height
+        reach = (rows - 1) * self.stride[0] + self.kernel[0]
+        height, bottom = min(reach, self.height), max(reach - self.height, 0)
         if self.kernel[1] == self.width and not self.depthwise:
-            source = TensorType(self.height, 1, self.width * self.channels, Element.INT8)
+            source = TensorType(height, 1, self.width * self.channels, Element.INT8)
             return source, Window((self.kernel[0], 1), (self.stride[0], 1), pads=(0, 0, bottom, 0))
         right = (columns - 1) * self.stride[1] + self.kernel[1] - self.width
-        source = TensorType(self.height, self.width, self.channels, Element.INT8)
+        source = TensorType(height, self.width, self.channels, Element.INT8)
         return source, Window(self.kernel, self.stride, pads=(0, 0, bottom, right))
 
 
@@ -124,7 +161,7 @@ class Row:
 
     def model(self, seed: int) -> QuantisedModel:
         """Returns one layer with random weights. Only those that N:M sparsity removes are zero."""
-        sizes, (source, window) = self.sizes, self.sizes.lowered()
+        sizes, (source, window) = self.sizes.sliced, self.sizes.sliced.lowered()
         weight = _random_filters(sizes, self.rng(seed, "weights"))
         kept, block = sizes.sparsity
         shift = 7 + (sizes.reduction * kept // block).bit_length() // 2  # few results saturate
@@ -146,7 +183,7 @@ class Row:
 
     def image(self, seed: int) -> NDArray[np.int8]:
         """Returns a random input for `model`. Cycles do not depend on it."""
-        source, _ = self.sizes.lowered()
+        source, _ = self.sizes.sliced.lowered()
         shape = (source.height, source.width, source.channels)
         return self.rng(seed, "image").integers(-128, 128, shape, np.int8)
 

@@ -5,15 +5,17 @@ import io
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hasi.errors import InputError
-from hasi.model.floating import FloatExecutor
+from hasi.model.floating import float_outputs
 from hasi.model.from_onnx import limits
 from hasi.model.from_onnx.file import parse_model
 from hasi.model.from_onnx.importer import import_model
 from hasi.model.graph import Graph
+from hasi.model.ports import pack
 from hasi.model.torch_modes import own_modes
 from hasi.quiet import ignoring_warnings
 
@@ -43,8 +45,6 @@ def load_module(module: nn.Module, input_shape: Sequence[int]) -> Graph:
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
     name = type(module).__name__
-    if len(input_shape) != 3 or input_shape[0] not in (1, 3) or min(input_shape) < 1:
-        raise InputError(f"input_shape is (channels, height, width) with 1 or 3 channels, not {input_shape}")
     exported = io.BytesIO()
     try:
         limits.check_size(input_shape)
@@ -57,12 +57,15 @@ def load_module(module: nn.Module, input_shape: Sequence[int]) -> Graph:
     except Exception as error:  # the module is the user's code, and may raise anything
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"cannot import {name} with input shape {tuple(input_shape)}: {cause}") from error
-    if not isinstance(expected, Tensor):
-        raise InputError(
-            f"{name} returns a {type(expected).__name__}; wrap it to return the class scores alone"
-        )
+    results = list(expected.values()) if isinstance(expected, dict) else expected
+    results = [results] if isinstance(results, Tensor) else results
+    if not isinstance(results, list | tuple) or not all(isinstance(each, Tensor) for each in results):
+        raise InputError(f"{name} returns a {type(expected).__name__}; wrap it to return tensors alone")
     graph = import_model(parse_model(exported.getvalue(), name), name)
-    actual, wanted = FloatExecutor(graph)(probe).flatten(), expected.as_subclass(Tensor).flatten()
+    image = pack(graph.inputs, graph.input_shape, {graph.inputs[0].name: probe.numpy()}, np.float32)
+    actual = torch.from_numpy(np.concatenate(list(float_outputs(graph, image).values()), axis=None))
+    distinct = {id(each): each for each in results}.values()  # one that is returned twice has one name
+    wanted = torch.cat([each.as_subclass(Tensor).flatten().float() for each in distinct])
     if actual.shape != wanted.shape or not (actual - wanted).abs().max() <= _TOLERANCE * wanted.abs().max():
         raise InputError(
             f"{name} gives other outputs than its trace does; is it random, or does it keep state?"

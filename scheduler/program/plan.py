@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hasi.model.int8.layers import IntLayer
+from hasi.model.int8.layers import IntLayer, listed
 from hasi.model.ops import Window
 from scheduler.hardware import Hardware
 from scheduler.program.image import Bytes, LayerLabel, Placement
@@ -63,7 +63,7 @@ class Plan:
     @property
     def host_ops(self) -> list[tuple[str, str]]:
         """The name and kind of each layer that the accelerator's cycles leave out."""
-        return [(step.layer.name, step.layer.kind) for step in self.host]
+        return listed(step.layer for step in self.host)
 
     @property
     def size_bytes(self) -> int:

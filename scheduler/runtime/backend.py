@@ -128,7 +128,7 @@ class ProgramBackend(HostBackend):
             result,
             cycles=sum(run.cycles for run in runs),
             layers=tuple(layer for run in runs for layer in run.layers),
-            host_ops=tuple(self.plan.host_ops),
+            host_ops=(*self.plan.host_ops, *self.deployment.model.float_ops),
             spilled=self.plan.spilled,
             schedule_s=schedule_s,
             simulate_s=perf_counter() - started,

@@ -79,6 +79,11 @@ class Wrapped(nn.Module):
         return self.function(self.conv(x), self.calls)
 
 
+def test_a_module_may_return_several_tensors_and_end_in_a_tail():
+    model = load_model(Wrapped(lambda x, _: {"map": x, "same": x, "wave": x.cos()}), input_shape=SHAPE)
+    assert (model.scores, [kind for _, kind in model.graph.tail.ops]) == (None, ["cos"])
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -87,8 +92,8 @@ class Wrapped(nn.Module):
         (lambda x, _: torch.from_numpy(x.numpy()) + x, "not one fixed graph"),
         (lambda x, calls: x * calls, "other outputs than its trace"),
         (lambda x, _: nn.functional.dropout(x), "training mode"),
-        (lambda x, _: x.cos(), "of type 'Cos'"),
-        (lambda x, _: (x, x), "returns a tuple"),
+        (lambda x, _: nn.functional.avg_pool2d(x.cos(), 2), "of type 'Cos'"),
+        (lambda x, _: (x, [x]), "returns a tuple"),
         (lambda x, _: x.view(-1, 999), r"Wrapped with input shape \(3, 16, 20\): shape"),
     ],
 )
@@ -101,7 +106,8 @@ def test_modules_that_are_not_one_supported_graph_are_refused(function, message)
     ("source", "options", "message"),
     [
         (nn.ReLU(), {}, "needs input_shape"),
-        (nn.ReLU(), {"input_shape": (16, 20, 3)}, r"\(channels, height, width\)"),
+        (nn.ReLU(), {"input_shape": (16, 20)}, "channels, height and width"),
+        (nn.ReLU(), {"input_shape": (16, 20, 3)}, r"takes shape \(3, 16, 20\)"),
         (nn.ReLU(), {"input_shape": (3, 10**6, 10**6)}, "past the limit"),
         (nn.Linear(2, 2).state_dict(), {}, "not OrderedDict"),
         (small_resnet(), {"input_shape": SHAPE}, r"takes shape \(3, 12, 12\)"),

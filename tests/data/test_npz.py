@@ -21,8 +21,10 @@ def test_labels_may_be_a_column_of_floats(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"x": pictures(2)}, "no array named 'images'"),
-        ({"images": pictures(2) / 255}, "must be uint8"),
+        ({"x": pictures(2)}, "needs pictures: an array named 'images'"),
+        ({"x": np.arange(2)}, "no array named 'images'"),
+        ({"x": pictures(2), "y": pictures(3)}, "differ in length"),
+        ({"images": pictures(2) / 255}, "float64.*needs pictures"),
         ({"images": pictures(2).transpose(0, 3, 1, 2)}, "N x H x W x C"),
         ({"images": pictures(2), "labels": np.eye(2) / 2}, "not all one-hot"),
         ({"images": pictures(2), "labels": np.array([0, None])}, "one class index"),
@@ -34,7 +36,7 @@ def test_labels_may_be_a_column_of_floats(tmp_path):
 def test_a_wrong_npz_is_refused(tmp_path, arrays, cause):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(InputError, match=cause):
-        load_images(tmp_path / "a.npz")
+        load_images(tmp_path / "a.npz").samples[0].read()
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

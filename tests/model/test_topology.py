@@ -5,7 +5,9 @@ from torch.nn import functional
 
 from hasi.model.int8.arithmetic import Element, requantise
 from hasi.model.integer import execute_layer
-from hasi.model.topology import Row, Sizes
+from hasi.model.topology import Row, Sizes, Topology
+from scheduler.hardware import PRESETS
+from sim.topology import time_topology
 
 
 @pytest.mark.parametrize(
@@ -60,3 +62,19 @@ def test_weights_follow_the_seed_and_not_the_name():
     sizes = Sizes(8, 8, (3, 3), 5, 12)
     assert np.array_equal(weights(sizes), weights(sizes, name="b"))
     assert not np.array_equal(weights(sizes), weights(sizes, seed=1))
+
+
+def test_a_row_past_the_limits_is_timed_as_equal_bands(monkeypatch):
+    def timed(sizes):
+        return time_topology(Topology("net", (Row("a", 1, sizes),)), [None], PRESETS["tiny"], 0)[0].layers[0]
+
+    monkeypatch.setattr("hasi.model.topology.MAX_TENSOR_BYTES", 12_000)
+    monkeypatch.setattr("hasi.model.topology.BAND_BYTES", 6000)
+    whole, band = (Sizes(height, 20, (3, 3), 8, 8) for height in (26, 8))
+    assert (whole.bands, band.bands) == (4, 1)
+    assert (timed(whole).macs, timed(whole).cycles) == (whole.macs, 4 * timed(band).cycles)
+
+
+def test_a_filter_too_long_for_an_accumulator_runs_in_slices():
+    sizes = Sizes(1, 1, (1, 1), 138_000, 8)
+    assert (sizes.runs, Row("a", 1, sizes).model(0).layers[0].macs) == (10, sizes.macs // 10)

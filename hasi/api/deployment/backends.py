@@ -13,6 +13,7 @@ from hasi.passes import Backend
 from hw.driver import DriverBackend
 from hw.pynq_transport import PynqTransport
 from scheduler.bundle import Bundle
+from scheduler.hardware import Hardware
 from scheduler.program.plan import Plan
 from scheduler.runtime.backend import Deployment
 
@@ -53,8 +54,18 @@ def open_backend(
         yield SimBackend(deployment, seed, plan=plan)
 
 
-def check_bundle(bundle: Bundle, profile: object, limits: Limits) -> None:
-    """Holds a bundle's own profile to the limits, and refuses any other `profile`."""
+def check_backend(name: str) -> None:
+    if name not in BACKENDS:
+        raise InputError(f"unknown backend {name!r}: name {', '.join(BACKENDS)}")
+
+
+def check_bundle(
+    bundle: Bundle, profile: object, limits: Limits | None, hardware: Hardware | None = None
+) -> None:
+    """Holds a bundle's own profile to any limits, and refuses any other `profile` or `hardware`."""
     if profile:
         raise InputError("a bundle holds its own profile; compile its model again to use another")
-    limits.hold(bundle.profile, len(bundle.labels), "the bundle's profile")
+    if limits:
+        limits.hold(bundle.profile, len(bundle.labels), "the bundle's profile")
+    if hardware and hardware.digest != (own := bundle.plan.hardware).digest:
+        raise InputError(f"the bundle was built for hardware {own.name!r}, not {hardware.name!r}")

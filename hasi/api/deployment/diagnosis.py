@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from hasi.api.models import Model
 from hasi.data.dataset import ImageSet
-from hasi.data.preprocess import Preprocessing, as_flags
+from hasi.data.preprocess import ModelInput, Preprocessing, as_flags
 from hasi.detect.trust import main_classes
 from hasi.model import zoo
+from hasi.model.graph import INPUT
 from hasi.model.torch_modes import own_modes
 from hasi.model.trainable import TorchModel
 from hasi.progress import Progress, no_progress
@@ -35,7 +36,10 @@ def float_logits(
     for done, sample in enumerate(images):
         progress("Checking the float model", done, len(images))
         with own_modes():
-            logits = network(torch.tensor(preprocessing.fit(sample.read())).permute(2, 0, 1)[None] / 255)
+            values = torch.tensor(pixels := preprocessing.fit(sample.read())).permute(2, 0, 1)[None]
+            logits = (
+                network.resume({INPUT: values}) if isinstance(pixels, ModelInput) else network(values / 255)
+            )
         yield logits[0].numpy()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from hasi.api.deployment.profiles import NoProfileError, ProfileSource, deploy, deploy_uncalibrated
 from hasi.api.models import Model
+from hasi.data.arrays import for_inputs
 from hasi.data.dataset import ImageSet, Sample, load_images
 from hasi.data.images import SAMPLE_PHOTO
 from hasi.data.preprocess import Pixels
@@ -52,6 +53,7 @@ def prepare(
     Only a classifier under `adaptive` needs a profile. Where there is none, the image gives the int8 ranges.
     """
     sparsity, images = parse_sparsity(sparsity), load_images(image) if image else _stand_in(model)
+    images = for_inputs(images, model.graph.inputs, model.graph.input_shape) if image else images
     if len(images) != 1:
         raise InputError(f"{image} holds {len(images)} images; name one, or use 'hasi detect' for many")
     if method not in METHODS:
@@ -75,7 +77,7 @@ def prepare(
 
 def _stand_in(model: Model) -> ImageSet:
     """Returns the sample photo, or random pixels for an input that no photo can be fitted to."""
-    if not model.preprocessing.is_strip:
+    if model.preprocessing.takes_photos and len(model.graph.inputs) < 2:
         return ImageSet(SAMPLE_PHOTO.name, load_images(SAMPLE_PHOTO).samples)
     channels, height, width = model.preprocessing.shape
     pixels = np.random.default_rng(0).integers(0, 256, (height, width, channels), np.uint8)

@@ -43,6 +43,7 @@ def deploy(
 
     A caller that gives verdicts passes `limits`, to which the profile is then held.
     """
+    model.check_weights()
     if profile:
         source = "the profile" if isinstance(profile, Profile) else f"the profile {profile}"
         given = profile if isinstance(profile, Profile) else load_profile(profile)

@@ -90,7 +90,9 @@ def _without(record: object, *names: str) -> dict[str, Any]:
 def model_facts(result: "Simulation") -> dict[str, Any]:
     dense, detection, notes = result.passes[0], result.detection, {}
     host_ops = dense.host_ops
-    if not result.calibrated:
+    if result.missing_weights:
+        notes["weights"] = f"synthetic, so only the timing means anything: {result.missing_weights}"
+    elif not result.calibrated:
         notes["ranges"] = "no profile fits, so the image itself set the int8 ranges"
     if host_ops:
         listed = ", ".join(f"{name} ({op})" for name, op in host_ops[:LISTED_HOST_OPS])
@@ -108,7 +110,7 @@ def model_facts(result: "Simulation") -> dict[str, Any]:
         )
     prediction = {"index": dense.prediction, "label": result.label, "confidence": dense.confidence}
     return {
-        "synthetic": False,
+        "synthetic": bool(result.missing_weights),
         "image": result.image,
         "calibrated": result.calibrated,
         "prediction": prediction if dense.scores else None,

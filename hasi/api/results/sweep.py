@@ -36,7 +36,7 @@ class DesignResult:
 @dataclass(frozen=True)
 class Sweep:
     model: str
-    synthetic: bool  # a topology's weights and masks are made up
+    synthetic: bool  # the weights are made up: a topology has none, and a file may lack its own
     base: Hardware
     seed: int
     repeats: int

@@ -1,4 +1,4 @@
-"""What a converter is given. It returns a node's results, or raises ValueError for an unsupported use."""
+"""What a converter is given. It returns a node's results, or raises ValueError for a use that it refuses."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from hasi.model import ops
 from hasi.model.from_onnx import limits
-from hasi.model.from_onnx.views import View, ViewBuilder
+from hasi.model.from_onnx.views import UnsupportedError, View, ViewBuilder
 
 Value = View | np.ndarray
 
@@ -33,14 +33,14 @@ class Call:
 
     def view(self, index: int = 0) -> View:
         if not isinstance(value := self.inputs[index], View):
-            raise ValueError(f"its input {index} must be computed from the image")
+            raise UnsupportedError(f"its input {index} must be computed from the image")
         return value
 
     def constant(self, index: int, attribute: str = "", default: Any = None) -> Any:
         """Returns a constant input, which older opsets keep in an attribute."""
         value = self.inputs[index] if index < len(self.inputs) else None
         if isinstance(value, View):
-            raise ValueError(f"its input {index} must be constant")
+            raise UnsupportedError(f"its input {index} must be constant")
         if (value := self.attributes.get(attribute, default) if value is None else value) is None:
             raise ValueError(f"its input {index} is missing")
         return value

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from hasi.model import ops
 from hasi.model.from_onnx.call import Call, Converter, Value, finite
-from hasi.model.from_onnx.views import View
+from hasi.model.from_onnx.views import UnsupportedError, View
 
 _RELU = ops.Activation("relu")
 _NO_BOUND = 3.4e38  # exporters write the largest float32 for a missing bound
@@ -66,7 +66,7 @@ def _aligned(value: np.ndarray, axis: int, rank: int) -> np.ndarray:
 def _arithmetic(call: Call) -> View:
     kind, (left, right) = call.op_type, call.inputs
     if kind == "Div" and isinstance(right, View):
-        raise ValueError("only division by a constant is supported")
+        raise UnsupportedError("only division by a constant is supported")
     aligns = "axis" in call.attributes and call.attributes.get("broadcast")  # before opset 7
     if isinstance(right, View) and aligns:
         raise ValueError("its axis attribute is supported only for a constant")
@@ -111,7 +111,7 @@ def _extremum(call: Call) -> View:
             difference = _combine(call, ops.Add(), right, affine(call, left, -1, 0))
             return _combine(call, ops.Add(), left, pick(difference, np.zeros(())))
         if right.size != 1:
-            raise ValueError("its constant must be a single number")
+            raise UnsupportedError("its constant must be a single number")
         low, high = (right.item(), np.inf) if sign > 0 else (-np.inf, right.item())
         return _activate(call, _clipping(low, high), call.broadcast(left, right.shape))
 
@@ -122,7 +122,7 @@ def _extremum(call: Call) -> View:
 def _power(call: Call) -> View:
     view, exponent = call.view(), call.floats(1)
     if exponent.size != 1 or exponent.item() not in (1, 2, 3):
-        raise ValueError("only squares and cubes are supported")
+        raise UnsupportedError("only squares and cubes are supported")
     factors = [call.broadcast(view, exponent.shape)] * int(exponent.item())
     return reduce(lambda left, right: _combine(call, ops.Multiply(), left, right), factors)
 

@@ -6,7 +6,7 @@ its parts by rounding alone.
 
 from collections import Counter
 from dataclasses import replace
-from math import isclose, sqrt
+from math import isclose, prod, sqrt
 
 import numpy as np
 
@@ -38,7 +38,24 @@ def fuse(nodes: Nodes, shapes: dict[str, ops.Shape], output: str) -> tuple[Node,
     for node in reversed(fused.values()):
         if readers[node.name]:
             readers.update(node.inputs)
-    return _merge_affines([node for node in fused.values() if readers[node.name]], readers)
+    needed = {name: node for name, node in fused.items() if readers[name]}
+    return _merge_affines(list(_spread_last(needed, readers).values()), readers)
+
+
+def _spread_last(nodes: Nodes, readers: Counter[str]) -> Nodes:
+    """Moves each DepthToSpace after the BatchNorm and activation that follow it, so they can be fused."""
+    nodes = dict(nodes)
+    for name, node in nodes.items():
+        before = nodes.get(node.inputs[0])
+        if before and readers[before.name] == 1 and isinstance(spread := before.op, ops.DepthToSpace):
+            if isinstance(op := node.op, ops.Affine):
+                places = np.argsort(spread.sources(len(op.scale) * prod(spread.block)), axis=None) % len(
+                    op.scale
+                )
+                op = ops.Affine(op.scale[places], op.shift[places])
+            if isinstance(op, ops.Affine | ops.Activation):
+                nodes[before.name], nodes[name] = replace(before, op=op), replace(node, op=spread)
+    return nodes
 
 
 def _close(*pairs: tuple[float, float]) -> bool:

@@ -1,5 +1,6 @@
 """Converters for the ops that combine many values: convolutions, matrix products, pools and softmax."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
@@ -9,20 +10,45 @@ from hasi.model import ops
 from hasi.model.from_onnx import limits
 from hasi.model.from_onnx.call import Call, Converter, finite
 from hasi.model.from_onnx.elementwise import affine
-from hasi.model.from_onnx.views import View, ViewBuilder
+from hasi.model.from_onnx.views import UnsupportedError, View, ViewBuilder
 
 _NO_PADS = (0, 0, 0, 0)
 
 
-def _window(call: Call, kernel: tuple[int, ...]) -> ops.Window:
+def also_1d(converter: Callable[[Call], View]) -> Converter:
+    """Extends the converter of a two-dimensional window to signals, which become maps of one row."""
+
+    def convert(call: Call) -> View:
+        if len(call.view().shape) != 3:
+            return converter(call)
+        inputs, attributes = list(call.inputs), dict(call.attributes)
+        inputs[0] = call.view().reshaped(*call.view().shape[:2], 1, -1)
+        if len(inputs) > 1:
+            inputs[1] = np.expand_dims(call.constant(1), 2)
+        for name in attributes.keys() & {"kernel_shape", "strides", "dilations", "output_shape"}:
+            attributes[name] = [1, *attributes[name]]
+        for name in attributes.keys() & {"pads", "output_padding"}:
+            attributes[name] = [size for each in attributes[name] for size in (0, each)]
+        result = converter(replace(call, inputs=inputs, attributes=attributes))
+        return result.reshaped(*result.shape[:2], -1)
+
+    return convert
+
+
+def stated_window(call: Call, kernel: tuple[int, ...]) -> ops.Window:
+    """Returns the window that a node's attributes give, before any `auto_pad`."""
     shape, get = call.view().shape, call.attributes.get
     if len(shape) != 4 or len(kernel) != 2:
-        raise ValueError("only two-dimensional windows are supported")
+        raise UnsupportedError("only one- and two-dimensional windows are supported")
     (down, across), (gap_y, gap_x) = get("strides") or (1, 1), get("dilations") or (1, 1)
     top, left, bottom, right = get("pads") or _NO_PADS
     if min(*kernel, down, across, gap_y, gap_x) < 1 or min(top, left, bottom, right) < 0:
         raise ValueError("its kernel, strides and dilations must be positive, and its pads not negative")
-    window = ops.Window((kernel[0], kernel[1]), (down, across), (gap_y, gap_x), (top, left, bottom, right))
+    return ops.Window((kernel[0], kernel[1]), (down, across), (gap_y, gap_x), (top, left, bottom, right))
+
+
+def _window(call: Call, kernel: tuple[int, ...]) -> ops.Window:
+    window, shape, get = stated_window(call, kernel), call.view().shape, call.attributes.get
     if (auto_pad := get("auto_pad") or "NOTSET") != "NOTSET":
         if auto_pad not in ("VALID", "SAME_UPPER", "SAME_LOWER") or (
             auto_pad == "VALID" and any(window.pads)
@@ -71,14 +97,14 @@ def _linear(call: Call) -> View:
     builder, view, get = call.builder, call.view(), call.attributes.get
     weight = call.floats(1) if get("transB") else call.floats(1).T
     if get("transA") or weight.ndim != 2:
-        raise ValueError("only a product with one constant matrix on the right is supported")
+        raise UnsupportedError("only a product with one constant matrix on the right is supported")
     # Before opset 29, Gemm takes a matrix. Caffe2 gives it feature maps, and a squeeze may drop the batch.
     if call.op_type == "Gemm" and call.opset < 29:
         view = view.reshaped(view.shape[0] if len(view.shape) > 1 else 1, -1)
     if weight.shape[1] != view.shape[-1]:
         raise ValueError(f"it takes {weight.shape[1]} features, not {view.shape[-1]}")
     if (offsets := call.floats(2, 0.0)).size != prod(offsets.shape[-1:]):
-        raise ValueError("only a bias with one value for each output feature is supported")
+        raise UnsupportedError("only a bias with one value for each output feature is supported")
     bias = finite(np.broadcast_to(offsets.ravel(), len(weight)) * np.float32(get("beta", 1)))
     if get("alpha", 1) != 1:
         weight = finite(weight * np.float32(get("alpha")))
@@ -100,7 +126,7 @@ def _pointwise(builder: ViewBuilder, view: View, weight: ops.Floats, bias: ops.F
     area, rows = prod(sides), view.positions.reshape(-1, view.shape[-1])
     pixels, order = rows[:, :1] % area, rows[0] // area
     if channels != len(order) or not np.array_equal(rows, pixels + order * area):
-        raise ValueError(f"it reads shape {list(view.shape)}, not one vector for each image or pixel")
+        raise UnsupportedError(f"it reads shape {list(view.shape)}, not one vector for each image or pixel")
     weight = np.ascontiguousarray(weight[:, np.argsort(order)])[..., None, None]
     result = builder.add(ops.Conv(weight, bias, ops.Window((1, 1))), view.tensor)
     positions = pixels + np.arange(len(weight), dtype=np.int32) * area
@@ -199,7 +225,9 @@ def _reduced(call: Call, axes: list[int], pool: type[ops.MaxPool | ops.AvgPool])
         weight = np.full((1, shape[0], 1, 1), 1 / shape[0], np.float32)
         op = ops.Conv(weight, np.zeros(1, np.float32), ops.Window((1, 1)))
     else:
-        raise ValueError("only a reduction over height or width, or a mean over the channels, is supported")
+        raise UnsupportedError(
+            "only a reduction over height or width, or a mean over the channels, is supported"
+        )
     result = builder.add(op, view.tensor)
     positions = result.positions[0][
         tuple(p[:, 0] * (span == 1) for p, span in zip(places, spans, strict=True))
@@ -213,8 +241,11 @@ def _softmax(call: Call) -> View:
     spanned = prod(view.shape[axis:]) if call.opset < 13 else view.shape[axis]  # old ones flatten the rest
     if spanned == view.size:
         return builder.add(op, builder.settle(view.reshaped(1, -1))).reshaped(*view.shape)
+    whole = spanned == view.shape[axis] and builder.is_transposition(view)
+    if whole and builder.runs_along_channels(view, axis):
+        return View(builder.add(op, view.tensor).tensor, view.positions)
     if len(view.shape) != 4 or axis not in (1, 3) or spanned != view.shape[axis]:
-        raise ValueError("only softmax over the channels is supported")
+        raise UnsupportedError("only softmax over the channels is supported")
     return builder.add(op, builder.settle(view.channels_first(axis == 3))).channels_last(axis == 3)
 
 
@@ -222,7 +253,7 @@ def _log(call: Call) -> View:
     view = call.view()
     node = call.builder.nodes.get(view.tensor)
     if not node or node.op != ops.Softmax():
-        raise ValueError("only the logarithm of a softmax is supported")
+        raise UnsupportedError("only the logarithm of a softmax is supported")
     return View(call.builder.add(ops.Softmax(log=True), *node.inputs).tensor, view.positions)
 
 
@@ -236,11 +267,11 @@ def _local_response_norm(call: Call) -> View:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Conv": _conv,
+    "Conv": also_1d(_conv),
     "Gemm": _linear,
     "MatMul": _linear,
-    "MaxPool": _max_pool,
-    "AveragePool": _average_pool,
+    "MaxPool": also_1d(_max_pool),
+    "AveragePool": also_1d(_average_pool),
     "GlobalAveragePool": _global_pool,
     "GlobalMaxPool": _global_pool,
     **dict.fromkeys(["ReduceMean", "ReduceMax", "ReduceSum"], _reduce),

@@ -1,5 +1,6 @@
 """Converters for the ops that move values, or tell their shape, and compute nothing."""
 
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -9,7 +10,7 @@ from hasi.model import ops
 from hasi.model.from_onnx import limits
 from hasi.model.from_onnx.call import MIXES_IMAGES, Call, Converter, Value
 from hasi.model.from_onnx.elementwise import affine
-from hasi.model.from_onnx.views import View
+from hasi.model.from_onnx.views import UnsupportedError, View
 
 FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
@@ -44,7 +45,7 @@ def _pad(call: Call) -> View:
         call.integers(1, "pads"), (2, -1)
     )
     if amounts[:, 0].any():
-        raise ValueError("it pads the batch")
+        raise UnsupportedError("it pads the batch")
     cuts, amounts = np.minimum(amounts, 0).T.tolist(), np.maximum(amounts, 0)
     kept = tuple(slice(-before, after or None) for before, after in cuts)
     view, pairs = View(view.tensor, view.positions[kept]), amounts.T.tolist()
@@ -53,8 +54,13 @@ def _pad(call: Call) -> View:
     limits.check_size([size + sum(pair) for size, pair in zip(view.shape, pairs, strict=True)])
     if (mode := call.attributes.get("mode", "constant")) == "wrap":
         return View(view.tensor, np.pad(view.positions, pairs, "wrap"))
+    if len(view.shape) == 3 and mode in _PAD_MODES:  # a signal is a map of one row
+        pads = np.insert(amounts, 2, 0, axis=1).ravel()
+        inputs: list[Value | None] = [view.reshaped(*view.shape[:2], 1, -1), pads, *call.inputs[2:3]]
+        padded = _pad(replace(call, inputs=inputs))
+        return View(padded.tensor, padded.positions[:, :, 0])
     if len(view.shape) != 4 or mode not in _PAD_MODES:
-        raise ValueError("only constant, reflect, edge and wrap padding of a feature map is supported")
+        raise UnsupportedError("only constant, reflect, edge and wrap padding of a feature map is supported")
     value = float(np.asarray(call.constant(2, "value", 0)).item()) if mode == "constant" else 0.0
     last = builder.is_channels_last(view)
     (before, after), (top, bottom), (left, right) = (
@@ -66,7 +72,7 @@ def _pad(call: Call) -> View:
         view = builder.whole(builder.move(op, builder.settle(view)))
     if before or after:  # as in the shortcuts of CIFAR ResNets
         if mode != "constant":
-            raise ValueError("channels can only be padded with a constant")
+            raise UnsupportedError("channels can only be padded with a constant")
         real = np.pad(np.ones(view.shape[1], np.float32), (before, after))[:, None, None]
         view = View(view.tensor, np.pad(view.positions, [(0, 0), (before, after), (0, 0), (0, 0)], "edge"))
         view = affine(call, view, real, (1 - real) * np.float32(value))
@@ -163,20 +169,27 @@ def _tile(call: Call) -> View:
     return View(view.tensor, np.tile(view.positions, repeats))
 
 
+def _space_to_depth(call: Call) -> View:
+    (count, channels, height, width), side = call.view().shape, call.attributes["blocksize"]
+    blocks = call.view().reshaped(count, channels, height // side, side, width // side, side)
+    order = (0, 1, 3, 5, 2, 4) if call.attributes.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+    return blocks.transposed(*order).reshaped(count, -1, height // side, width // side)
+
+
 def _shape(call: Call) -> np.ndarray:
     return np.array(_full_shape(call)[call.attributes.get("start") : call.attributes.get("end")], np.int64)
 
 
 def _cast(call: Call) -> View:
     if call.attributes["to"] not in FLOAT_TYPES:
-        raise ValueError("only casts to floating point are supported")
+        raise UnsupportedError("only casts to floating point are supported")
     return call.view()
 
 
 def _cast_like(call: Call) -> Value:
     value, like = call.inputs
     if isinstance(like, np.ndarray) and like.dtype.kind in "biu":
-        raise ValueError("only casts to floating point are supported")
+        raise UnsupportedError("only casts to floating point are supported")
     return value if isinstance(value, View) else np.asarray(value, np.float32)
 
 
@@ -200,6 +213,7 @@ CONVERTERS: dict[str, Converter] = {
     "Split": _split,
     "Expand": _expand,
     "Tile": _tile,
+    "SpaceToDepth": _space_to_depth,
     "Shape": _shape,
     "Size": lambda call: np.array(prod(_full_shape(call)), np.int64),
     "Cast": _cast,

@@ -9,6 +9,9 @@ MAX_TENSOR_VALUES = 2**26  # VGG16's largest feature map has 3 million
 MAX_TOTAL_VALUES = 2**32  # of all feature maps; VGG16's have 29 million
 MAX_OPERATIONS = 2**40  # multiply-adds and pooled values; VGG16 has 15 billion
 MAX_CONSTANT_VALUES = 2**29  # VGG16's largest matrix has 103 million
+MAX_PORTS = 1000  # inputs, or outputs
+MAX_TAIL_VALUES = 2**28  # that the nodes of a tail make for one image
+MAX_RESIZED_SIDE = 2**16
 MAX_IMPORT_BYTES = 2**32  # constants, their copies and tables of positions; VGG16 takes a quarter
 
 

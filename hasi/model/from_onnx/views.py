@@ -18,6 +18,10 @@ from hasi.model.graph import INPUT, Node
 _INDEX_BYTES = 40  # of a Python int in a tuple
 
 
+class UnsupportedError(ValueError):
+    """A valid use of an op that the IR cannot express. After the last weights, it goes into the tail."""
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     tensor: str
@@ -140,8 +144,20 @@ class ViewBuilder:
         self.memory.charge(0 if np.may_share_memory(result, values) else result.nbytes)
         return result
 
+    def runs_along_channels(self, transposition: View, axis: int) -> bool:
+        """Whether that axis of the view is its tensor's channels."""
+        channels, *sides = self.shapes[transposition.tensor]
+        stride = transposition.positions.strides[axis] // transposition.positions.itemsize
+        return (transposition.shape[axis], stride) == (channels, prod(sides))
+
     def is_channels_last(self, view: View) -> bool:
         return len(view.shape) == 4 and not self._is_map(view) and self._is_map(view.channels_first(True))
+
+    def is_plain(self, view: View) -> bool:
+        """Whether `settle` needs no table of every position for it, in one of the two usual layouts."""
+        if len(view.shape) == 4 and view.shape[0] == 1:
+            return self._in_order(view) or self._is_map(view) or self.is_channels_last(view)
+        return self._in_order(view)
 
     def _is_map(self, view: View) -> bool:
         shape = (1, *self.shapes[view.tensor], 1, 1)[:4]
@@ -150,7 +166,7 @@ class ViewBuilder:
     def settle(self, view: View) -> str:
         """Returns an IR tensor with exactly the view's shape and order."""
         if len(view.shape) not in (2, 4) or view.shape[0] != 1:
-            raise ValueError(
+            raise UnsupportedError(
                 f"it reads shape {list(view.shape)}, not one feature map or vector for each image"
             )
         tensor, shape = view.tensor, view.shape[1:]

@@ -4,20 +4,24 @@ Every tensor is a feature map, held as (height, width, channels) like the accele
 A vector is a 1x1 map, and a fully connected layer is a convolution whose kernel covers its input.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hasi.model.ending import Ending
 from hasi.model.int8.arithmetic import Element
-from hasi.model.ops import Window
+from hasi.model.ops import DepthToSpace, Window
+from hasi.model.ports import Port
 
 # By layer name, one threshold in 1..128 for each filter. A weight is active when its magnitude reaches
 # its filter's threshold. A layer that is left out has thresholds of 1: only its zeros are skipped.
 Thresholds = Mapping[str, NDArray[np.uint8]]
 
 SELECT_WEIGHTS = 2**22  # a shuffle is a convolution with weights of 0 and 1; the host does a larger one
+RESIZE_BITS = 12  # after the point, of a weight of an interpolation
+NORMALISE_SHIFT = 6  # leaves 18 bits, so that the squares of the largest tensor sum within 64
 
 
 @dataclass(frozen=True)
@@ -192,6 +196,54 @@ class IntSoftmax(_HostLayer):
     log: bool
 
 
+@dataclass(frozen=True, eq=False)
+class IntResize(_HostLayer):
+    """Interpolates along the height and the width, and rounds once. It keeps its input's format.
+
+    Each array is (outputs along that axis, taps).
+    """
+
+    row_sources: NDArray[np.int32]
+    row_weights: NDArray[np.int32]  # with `RESIZE_BITS` after the point
+    column_sources: NDArray[np.int32]
+    column_weights: NDArray[np.int32]
+
+
+@dataclass(frozen=True, eq=False)
+class IntDepthToSpace(_HostLayer):
+    """Moves bytes as its float op moves values."""
+
+    op: DepthToSpace
+
+    @property
+    def kind(self) -> str:
+        return self.op.kind
+
+
+@dataclass(frozen=True, eq=False)
+class IntNormalise(_HostLayer):
+    """Layer, instance or group normalisation.
+
+    `(v - mean) / sqrt(variance + epsilon) * gain + offset`, rounded.
+    `v` is `x * multiplier >> NORMALISE_SHIFT`, which puts all channels on one scale. Its sums are exact.
+    """
+
+    groups: int
+    by_pixel: bool
+    multiplier: NDArray[np.int32]  # of 16 bits, for each channel
+    epsilon: float  # in steps of `v`, squared
+    gain: NDArray[np.float64]  # in steps of the output, for each channel
+    offset: NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class IntCollect(_HostLayer):
+    """Reads several results back as one INT32 vector, each with its channel changing slowest.
+
+    It is only ever the last layer, and is no more work than reading one result back.
+    """
+
+
 IntLayer = (
     IntConv
     | IntAdd
@@ -206,6 +258,10 @@ IntLayer = (
     | IntMultiply
     | IntLrn
     | IntSoftmax
+    | IntResize
+    | IntDepthToSpace
+    | IntNormalise
+    | IntCollect
 )
 
 
@@ -218,6 +274,8 @@ class QuantisedModel:
     input_scale: float  # real value of one input step
     layers: tuple[IntLayer, ...]
     output_scale: NDArray[np.float32]  # real value of one output step, for each channel
+    inputs: tuple[Port, ...] = ()  # `Graph.inputs`
+    ending: Ending | None = None  # without one, the last layer's values are the model's output
 
     @property
     def convolutions(self) -> list[IntConv]:
@@ -226,4 +284,14 @@ class QuantisedModel:
     @property
     def host_ops(self) -> list[tuple[str, str]]:
         """The name and kind of each layer that no design can run. A final softmax is not a layer."""
-        return [(layer.name, layer.kind) for layer in self.layers if layer.on_host]
+        return [*listed(layer for layer in self.layers if layer.on_host), *self.float_ops]
+
+    @property
+    def float_ops(self) -> tuple[tuple[str, str], ...]:
+        """The name and kind of each layer that the host runs in float, after the others."""
+        return self.ending.host_ops if self.ending else ()
+
+
+def listed(layers: Iterable[IntLayer]) -> list[tuple[str, str]]:
+    """Returns the name and kind of each host layer that reports count."""
+    return [(layer.name, layer.kind) for layer in layers if not isinstance(layer, IntCollect)]

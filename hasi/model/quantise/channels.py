@@ -21,7 +21,7 @@ FIXED = 0  # the tie of every channel whose gain must be 1
 
 RESCALED = " (rescaled)"  # ends the name of a copy
 
-_FILTERS = ops.Weighted | ops.Affine
+_FILTERS = ops.Weighted | ops.Affine | ops.Normalise
 _TAKES_ANY_GAINS = _FILTERS | ops.Multiply
 
 
@@ -46,6 +46,7 @@ def find_channels(graph: Graph, unsigned_input: bool = False) -> Channels:
         follows_filters = bool(before and isinstance(before.op, _FILTERS))
         absorbed = node.name in saturating and (follows_filters or bool(before and before.op == ops.Add()))
         by_table = isinstance(node.op, ops.Activation) and follows_filters and not absorbed
+        by_table &= node.op.kind != "quantise"  # a QDQ file has one scale for all channels
         if absorbed or (isinstance(node.op, ops.Affine) and follows_filters):
             unstored.add(node.inputs[0])
         if own_pool := node.inputs[0] in pools and _is_even_average(node.op):
@@ -57,6 +58,13 @@ def find_channels(graph: Graph, unsigned_input: bool = False) -> Channels:
                 pools[node.name] = []
             if channels > MAX_CHANNELS:
                 equal.append((ids[node.name], FIXED))
+        elif isinstance(node.op, ops.Collect):  # it reads each tensor back in that tensor's own format
+            ids[node.name] = np.full(1, FIXED)
+            unstored.add(node.name)
+        elif isinstance(node.op, ops.DepthToSpace):
+            blocks = inputs[0][node.op.sources(len(inputs[0]))].reshape(-1, channels)
+            ids[node.name] = blocks[0]
+            equal += [(each, blocks[0]) for each in blocks[1:]]
         elif (carried := inputs[0] if absorbed else _carried(graph, node, inputs)) is not None:
             ids[node.name] = carried
             equal += [(carried, inputs[1])] if isinstance(node.op, ops.Add) else []
@@ -130,7 +138,7 @@ def _multiplies_in_place(graph: Graph, node: Node) -> bool:
 def _carried(graph: Graph, node: Node, inputs: list[NDArray[np.int64]]) -> NDArray[np.int64] | None:
     """Returns the ids of its channels, if the operation takes any gains along."""
     match node.op:
-        case ops.Add() | ops.MaxPool() | ops.AvgPool() | ops.Pad(value=0):
+        case ops.Add() | ops.MaxPool() | ops.AvgPool() | ops.Pad(value=0) | ops.Resize():
             return inputs[0]
         case ops.Activation() if node.op.scales_with_input:
             return inputs[0]

@@ -27,15 +27,20 @@ class Filters:
 
 
 def quantise_filters(
-    weight: Floats, gain: Doubles, offset: Doubles, source: NumberFormat, correction: ArrayLike = 0
+    weight: Floats,
+    gain: Doubles,
+    offset: Doubles,
+    source: NumberFormat,
+    correction: ArrayLike = 0,
+    least_step: ArrayLike = 0,
 ) -> Filters:
     """Quantises the filters `weight * gain`, with the bias `offset` and then `correction` steps more.
 
-    Raises ValueError if they have no int8 form.
+    A weight's step is at least `least_step`. Raises ValueError if they have no int8 form.
 
     The bound on a sum adds magnitudes, so it holds for every input, mask and order of summation.
     """
-    finest_step = np.maximum(abs(offset) / source.scale / BIAS_LIMIT, 1e-30)
+    finest_step = np.maximum(abs(offset) / source.scale / BIAS_LIMIT, np.maximum(least_step, 1e-30))
     largest_input, peak = 255 if source.element is Element.UINT8 else 128, np.full(len(gain), 127.0)
     while True:
         integers, steps, pruned = _round(weight, gain, finest_step)

@@ -11,6 +11,7 @@ from hasi.model.quantise.channels import find_channels, with_rescalers
 from hasi.model.quantise.correction import correct_biases
 from hasi.model.quantise.least_error import Choice, choose_ranges
 from hasi.model.quantise.lowering import accelerated_part, quantise_with_sums
+from hasi.model.quantise.qdq import choose_steps
 from hasi.model.quantise.ranges import measure_ranges
 from hasi.model.quantise.statistics import Images, measure_histograms, measure_means, measure_sensitivity
 from hasi.model.torch_modes import own_modes
@@ -40,9 +41,10 @@ def fit_quantisation(
         fitted = with_rescalers(graph, rescaled)
         choice, sensitivity = _choose(fitted, images, few, input_bounds)
     progress("Quantising", 2, 3)
-    ranges = {**dict.fromkeys(graph.shapes, 0.0), **choice.ranges}
+    part = accelerated_part(fitted)
+    ranges = {**dict.fromkeys(fitted.shapes, 0.0), **choice.ranges, **choose_steps(part, few)}
     model, sums = quantise_with_sums(fitted, ranges, choice.refinement)
-    means = measure_means(fitted, few, {each.tensor for each in sums.values()})
+    means = measure_means(part, few, {each.tensor for each in sums.values()})
     corrections, noise = correct_biases(model, sums, means, few), dict(choice.noise)
     for name, each in corrections.items():
         noise[name] = noise.get(name, 0) + float(each.weight_noise @ sensitivity[sums[name].tensor])
@@ -55,8 +57,8 @@ def _choose(
 ) -> tuple[Choice, dict[str, NDArray[np.float64]]]:
     part = accelerated_part(graph)
     channels = find_channels(part, bool(input_bounds and input_bounds[0] >= 0))
-    histograms = measure_histograms(graph, images, channels.stored, measure_ranges(graph, few))
-    sensitivity = measure_sensitivity(graph, few)
+    histograms = measure_histograms(part, images, channels.stored, measure_ranges(part, few))
+    sensitivity = measure_sensitivity(part, few)
     if input_bounds is None:
         peak = float(histograms[INPUT].edges[histograms[INPUT].shares.any((0, 1))].max(initial=0)) or 1.0
         input_bounds = -peak, peak

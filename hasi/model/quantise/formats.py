@@ -1,6 +1,7 @@
 """Chooses each tensor's element type and scale."""
 
 from dataclasses import dataclass, field
+from math import isclose
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,9 @@ def is_saturation(op: ops.Op, target: NumberFormat) -> bool:
             return True
         case ops.Activation("clip", (0, top)), Element.UINT8:
             return bool(top / target.steps.max() > 254.5)
+        case ops.Activation("quantise", (step, low, high)), _:
+            ends = np.iinfo(target.element.dtype)
+            return isclose(step, target.scale) and low <= ends.min + (low < 0) and high >= ends.max
     return False
 
 

@@ -2,32 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hasi.errors import InputError
 from hasi.model import ops
+from hasi.model.ending import split_ending
 from hasi.model.graph import INPUT, Graph, Node
 from hasi.model.int8 import layers as q
 from hasi.model.int8.arithmetic import Element
 from hasi.model.int8.refinement import PLAIN, Refinement
 from hasi.model.integer import saturate
-from hasi.model.quantise import rescaling
+from hasi.model.quantise import qdq, rescaling
 from hasi.model.quantise.channels import with_rescalers
 from hasi.model.quantise.filters import ACCUMULATOR_LIMIT, quantise_filters
 from hasi.model.quantise.formats import choose_formats, is_saturation
 from hasi.model.quantise.ranges import Ranges
 from hasi.model.quantise.rescaling import fixed_point
-from hasi.model.simplify import logits_of
 
 RESHAPED = " (reshaped)"  # ends the name of a reshape whose node has another layer too
+LEAST_SATURATED_STEPS = 64  # a QDQ grid that reaches less far on one side of 0 is a clip, and gets a table
 
 
 def quantise(graph: Graph, ranges: Ranges, refinement: Refinement = PLAIN) -> q.QuantisedModel:
     """Converts a float graph to int8 layers.
 
-    Each layer keeps the name of the first node in it. The last one gives the logits: see `logits_of`.
+    Each layer keeps the name of the first node in it. What follows the last layer is the model's `Ending`.
     """
     return quantise_with_sums(graph, ranges, refinement)[0]
 
@@ -46,20 +48,20 @@ def quantise_with_sums(
 ) -> tuple[q.QuantisedModel, dict[str, Sums]]:
     """Does what `quantise` does, and also says what each convolution's sums mean."""
     lowering = _Lowering(with_rescalers(graph, refinement.rescaled), ranges, refinement)
-    if not lowering.layers:
+    if not q.listed(lowering.layers):
         raise InputError(f"{graph.name} has no layer to accelerate")
-    source, result = lowering.tensors[INPUT], lowering.tensors[lowering.result]
-    scale = lowering.formats[lowering.result].steps if lowering.logit_scale is None else lowering.logit_scale
-    output_scale = np.full(result.type.channels, scale, np.float32)
-    model = q.QuantisedModel(
-        graph.name, source.type, lowering.formats[INPUT].scale, tuple(lowering.layers), output_scale
-    )
+    source, scale = lowering.tensors[INPUT].type, lowering.formats[INPUT].scale
+    output_scale, layers = lowering.real_steps(lowering.result), tuple(lowering.layers)
+    model = q.QuantisedModel(graph.name, source, scale, layers, output_scale, graph.inputs, lowering.ending)
     return model, lowering.sums
 
 
 def accelerated_part(graph: Graph) -> Graph:
-    """Returns the nodes that the logits depend on."""
-    needed = {logits_of(graph)}
+    """Returns the nodes that run in int8. The last one gives the logits, or all that the ending reads."""
+    graph = split_ending(graph)[0]
+    if not graph.nodes:
+        raise InputError(f"{graph.name} has no layer to accelerate")
+    needed = {graph.output}
     for node in reversed(graph.nodes):
         if node.name in needed:
             needed.update(node.inputs)
@@ -76,16 +78,31 @@ class _Tensor:
 
 class _Lowering:
     def __init__(self, graph: Graph, ranges: Ranges, refinement: Refinement) -> None:
-        self.formats, self.result = choose_formats(graph, ranges, refinement), logits_of(graph)
+        self.graph, self.ending = accelerated_part(graph), split_ending(graph)[1]
+        self.result, last = self.graph.output, self.graph.nodes[-1]
+        # Stored profiles rely on a result sharing its range with the reshapes that follow it.
+        reshapes = takewhile(
+            lambda node: node.op.only_reshapes and last.op != ops.Collect(), self.ending.nodes
+        )
+        self.formats = choose_formats(
+            replace(self.graph, nodes=(*self.graph.nodes, *reshapes)), ranges, refinement
+        )
+        self.formats = qdq.with_own_steps(self.graph, self.formats, refinement.unsigned_input)
+        self._halved = qdq.halved_input(self.graph)
         self._corrections, self.sums = refinement.corrections, dict[str, Sums]()
-        self.graph = accelerated_part(graph)
         self.layers: list[q.IntLayer] = []
-        self.logit_scale: NDArray[np.float64] | None = None  # for each channel of the INT32 tensors
-        self._wide = self._wide_tensors()
+        self._nodes = {node.name: node for node in self.graph.nodes}
+        self._wide_steps: dict[str, NDArray[np.float64]] = {}  # for each channel of an INT32 tensor
+        self._wide = {name for result, _ in self.ending.sources for name in self._wide_tensors(result)}
         self.tensors = {INPUT: _Tensor(INPUT, self._type(INPUT))}
         self._absorbed: set[str] = set()
         for node in self.graph.nodes:
-            if node.op.only_reshapes:
+            if node.name in self._wide and node.inputs[0] in self._wide_steps:
+                steps = self._wide_steps[node.inputs[0]]
+                if isinstance(node.op, ops.SelectChannels):
+                    steps = steps[list(node.op.channels)]
+                self._wide_steps[node.name] = steps
+            if node.op.only_reshapes or self._changes_nothing(node):
                 self.tensors[node.name] = self.tensors[node.inputs[0]]
             elif node.name not in self._absorbed:
                 try:
@@ -98,13 +115,39 @@ class _Lowering:
                 self.layers.append(layer)
                 self.tensors[end] = _Tensor(layer.name, layer.output)
 
-    def _wide_tensors(self) -> set[str]:
-        """Returns the last sum and all after it, if those only pick among its values.
+    def real_steps(self, tensor: str) -> NDArray[np.float32]:
+        """Returns the real value of one step, for each channel of the tensor as it is held."""
+        if tensor in self._nodes and self._nodes[tensor].op == ops.Collect():
+            held = {name: self.tensors[name].type for name in self._nodes[tensor].inputs}
+            return np.concatenate([self.real_steps(n).repeat(t.height * t.width) for n, t in held.items()])
+        steps = self._wide_steps.get(tensor, self.formats[tensor].steps)
+        return np.full(self.tensors[tensor].type.channels, steps, np.float32)
+
+    def _changes_nothing(self, node: Node) -> bool:
+        """Says whether it is a QDQ rounding whose input is held in the rounding's own format already."""
+        if node.op.kind != "quantise" or node.name in self._absorbed:
+            return False
+        given, target = self.formats[node.inputs[0]], self.formats[node.name]
+        same = (given.element, given.scale) == (target.element, target.scale) and not given.centres.any()
+        return same and (self._rounds(node) or node.name in self._halved)
+
+    def _rounds(self, node: Node) -> bool:
+        """Says whether it is a QDQ rounding that storing its result does, exactly or but for the rarest
+        values.
+        """
+        if not isinstance(node.op, ops.Activation) or node.op.kind != "quantise":
+            return False
+        _, low, high = node.op.parameters
+        return is_saturation(node.op, self.formats[node.name]) or min(-low, high) >= LEAST_SATURATED_STEPS
+
+    def _wide_tensors(self, result: str) -> set[str]:
+        """Returns a result's last sum and all after it, if those only pick among its values.
 
         They stay 32 bits wide.
         """
-        wide, shapes = {self.result}, self.graph.shapes
-        for node in reversed(self.graph.nodes):
+        wide, shapes, name = {result}, self.graph.shapes, result
+        while (node := self._nodes.get(name)) and len(self.graph.readers(name)) < 2:
+            name = node.inputs[0]
             match node.op:
                 case ops.Conv() | ops.Linear() | ops.Affine():
                     return wide
@@ -121,6 +164,7 @@ class _Lowering:
 
     def _type(self, tensor: str, like: q.TensorType | None = None) -> q.TensorType:
         channels, height, width = (*self.graph.shapes[tensor], 1, 1)[:3]
+        channels *= 2 if tensor in self._halved else 1
         element = Element.INT32 if tensor in self._wide else self.formats[tensor].element
         return replace(like, element=element) if like else q.TensorType(height, width, channels, element)
 
@@ -135,6 +179,8 @@ class _Lowering:
 
     def _sources(self, node: Node) -> list[_Tensor]:
         held = [self.tensors[name] for name in node.inputs]
+        if node.op == ops.Collect():
+            return held
         sizes = {(tensor.type.height, tensor.type.width, tensor.type.channels) for tensor in held}
         if len(sizes) == 1 and isinstance(node.op, ops.Linear | ops.Activation | ops.Add | ops.Multiply):
             return held  # these take their values in any layout
@@ -150,7 +196,24 @@ class _Lowering:
 
     def _rectified(self, tensor: str) -> str:
         relu = self._absorb(tensor, lambda reader: is_saturation(reader.op, self.formats[reader.name]))
-        return relu.name if relu else tensor
+        return relu.name if relu else self._rounded(tensor)
+
+    def _rounded(self, tensor: str) -> str:
+        rounding = None if self.formats[tensor].centres.any() else self._absorb(tensor, self._rounds)
+        return rounding.name if rounding else tensor
+
+    def _folded(
+        self, tensor: str, offset: NDArray[np.float64]
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64], str]:
+        """Takes in the Affines after a layer with this bias.
+
+        Returns its gain, its bias and its last tensor.
+        """
+        gain = np.ones(len(offset))
+        while norm := self._absorb(tensor, lambda reader: isinstance(reader.op, ops.Affine)):
+            assert isinstance(norm.op, ops.Affine)
+            gain, offset, tensor = gain * norm.op.scale, offset * norm.op.scale + norm.op.shift, norm.name
+        return gain, offset, tensor
 
     def _lower(self, node: Node) -> tuple[q.IntLayer, str]:
         """Returns the node's int8 layer, and the last tensor that it covers."""
@@ -174,8 +237,7 @@ class _Lowering:
             case ops.Activation() if name in self._wide:
                 return q.IntRelu(name, inputs, in_place), name
             case ops.Activation():
-                tables = rescaling.activation_tables(node.op, given, target)
-                return q.IntLookup(name, inputs, in_place, *tables), name
+                return self._lookup(node, node.op, sources[0])
             case ops.Add():
                 end = self._rectified(name)
                 factors = scales / self.formats[end].scale
@@ -184,18 +246,18 @@ class _Lowering:
                     name, inputs, self._type(end, source), (int(left), int(right)), int(common)
                 ), end
             case ops.Multiply():
-                factors = given.steps * self.formats[node.inputs[1]].steps / target.steps
+                end = self._rounded(name)
+                factors = given.steps * self.formats[node.inputs[1]].steps / self.formats[end].steps
                 multiplier, bits = (each.item() if each.size == 1 else each for each in fixed_point(factors))
-                return q.IntMultiply(name, inputs, in_place, multiplier, bits), name
+                return q.IntMultiply(name, inputs, self._type(end, source), multiplier, bits), end
             case ops.MaxPool(window):
                 return q.IntMaxPool(name, inputs, output, window), name
             case ops.AvgPool():
-                return self._average(node, node.op, sources[0]), name
+                end = self._rounded(name)
+                return self._average(node, node.op, sources[0], end), end
             case ops.Concat():
                 return q.IntConcat(name, inputs, output), name
             case ops.SelectChannels(channels):
-                if self.logit_scale is not None:
-                    self.logit_scale = self.logit_scale[list(channels)]
                 return q.IntSelect(name, inputs, output, np.array(channels, np.int64)), name
             case ops.Pad(pads, mode, value):
                 steps = saturate(np.array(value / target.scale), target.element)
@@ -206,18 +268,52 @@ class _Lowering:
             case ops.Softmax(log):
                 parts = rescaling.softmax_tables(node.op, source.channels, given, target)
                 return q.IntSoftmax(name, inputs, output, *parts, log), name
+            case ops.Resize(rows, columns):
+                taps = (*rescaling.resize_taps(rows), *rescaling.resize_taps(columns))
+                return q.IntResize(name, inputs, output, *taps), name
+            case ops.DepthToSpace():
+                return q.IntDepthToSpace(name, inputs, output, node.op), name
+            case ops.Normalise():
+                return self._normalise(node, node.op, sources[0])
+            case ops.Collect():
+                return q.IntCollect(name, inputs, replace(output, element=Element.INT32)), name
         raise AssertionError(f"no integer form of {node.op}")
 
-    def _average(self, node: Node, op: ops.AvgPool, source: _Tensor) -> q.IntAvgPool:
+    def _lookup(self, node: Node, op: ops.Activation, source: _Tensor) -> tuple[q.IntLookup, str]:
+        """Makes one table of an activation and the QDQ roundings on either side of it."""
+        chain, end = [op], node.name
+
+        def joins(reader: Node) -> bool:
+            return isinstance(reader.op, ops.Activation) and "quantise" in (chain[-1].kind, reader.op.kind)
+
+        while following := self._absorb(end, lambda reader: joins(reader) and reader.name not in self._wide):
+            assert isinstance(following.op, ops.Activation)
+            chain, end = [*chain, following.op], following.name
+        tables = rescaling.activation_tables(op, self.formats[node.inputs[0]], self.formats[end], chain[1:])
+        return q.IntLookup(node.name, (source.name,), self._type(end, source.type), *tables), end
+
+    def _normalise(self, node: Node, op: ops.Normalise, source: _Tensor) -> tuple[q.IntNormalise, str]:
+        """Folds in the Affine and ReLU after it."""
+        gain, offset, end = self._folded(node.name, np.zeros(source.type.channels))
+        offset = offset - self.formats[end].centres * self.formats[end].steps
+        end = end if end in self._wide else self._rectified(end)
+        steps = self.formats[end].steps
+        if end in self._wide:
+            steps = self._wide_steps[end] = np.full(len(gain), steps / 2**16)
+        scaling = rescaling.common_scale(op, self.formats[node.inputs[0]], len(gain))
+        settings = op.groups, op.by_pixel, *scaling, gain / steps, offset / steps
+        return q.IntNormalise(node.name, (source.name,), self._type(end), *settings), end
+
+    def _average(self, node: Node, op: ops.AvgPool, source: _Tensor, end: str) -> q.IntAvgPool:
         divisors, output = (
             rescaling.average_divisors(op, source.type.height, source.type.width),
-            self._type(node.name),
+            self._type(end),
         )
         given = self.formats[node.inputs[0]]
         if output.element is Element.INT32:
-            self.logit_scale = np.full(output.channels, given.steps / divisors.max())
+            self._wide_steps[node.name] = np.full(output.channels, given.steps / divisors.max())
             return q.IntAvgPool(node.name, (source.name,), output, op.window, 1, 0)
-        target = self.formats[node.name]
+        target = self.formats[end]
         if not np.array_equal(given.gains, target.gains):
             multipliers, shifts = fixed_point(given.steps / target.steps / divisors.max())
             return q.IntAvgPool(node.name, (source.name,), output, op.window, multipliers, shifts)
@@ -231,20 +327,26 @@ class _Lowering:
     ) -> tuple[q.IntConv, str]:
         """Folds in the BatchNorm and ReLU after it."""
         linear = isinstance(node.op, ops.Linear)
-        gain, offset, end = np.ones(len(weight)), bias.astype(np.float64), node.name
-        while norm := self._absorb(end, lambda reader: isinstance(reader.op, ops.Affine)):
-            assert isinstance(norm.op, ops.Affine)
-            gain, offset, end = gain * norm.op.scale, offset * norm.op.scale + norm.op.shift, norm.name
+        gain, offset, end = self._folded(node.name, bias.astype(np.float64))
         source, origin = self.formats[node.inputs[0]], self.formats[end].centres * self.formats[end].steps
         if len(source.gains) > 1:  # each input channel's own scale goes into the weights that read it
             gains = source.gains.astype(np.float32).reshape(
                 groups, 1, -1, *weight.shape[2:] if linear else (1, 1)
             )
             weight = (weight.reshape(groups, -1, *weight.shape[1:]) * gains).reshape(weight.shape)
-        filters = quantise_filters(weight, gain, offset - origin, source, self._corrections.get(node.name, 0))
+        if node.inputs[0] in self._halved:
+            weight = np.concatenate([weight, weight], axis=1)
+        if own := qdq.on_own_grid(
+            weight, self.graph.weight_steps.get(node.name)
+        ):  # so its bias needs no correction
+            filters = quantise_filters(own[0], gain, offset - origin, source, least_step=own[1] * abs(gain))
+        else:
+            filters = quantise_filters(
+                weight, gain, offset - origin, source, self._corrections.get(node.name, 0)
+            )
         self.sums[node.name] = Sums(end, filters.sum_scale, origin)
         if end in self._wide:
-            self.logit_scale = filters.sum_scale
+            self._wide_steps[end] = filters.sum_scale
             multiplier, shift = np.ones_like(filters.bias), np.zeros_like(filters.bias)
         else:
             end = self._rectified(end)

@@ -1,5 +1,7 @@
 """The multipliers and tables that stand for float arithmetic between two formats."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
@@ -7,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from hasi.model import ops
 from hasi.model.floating import ACTIVATIONS
 from hasi.model.int8.arithmetic import MAX_SHIFT, MAX_TABLES, MULTIPLIER_BITS
+from hasi.model.int8.layers import NORMALISE_SHIFT, RESIZE_BITS
 from hasi.model.integer import bucket_middles, saturate
 from hasi.model.quantise.formats import NumberFormat
 
@@ -27,17 +30,23 @@ def fixed_point(
 
 
 def activation_tables(
-    op: ops.Activation, source: NumberFormat, target: NumberFormat
+    op: ops.Activation, source: NumberFormat, target: NumberFormat, then: Sequence[ops.Activation] = ()
 ) -> tuple[NDArray, NDArray[np.uint8] | None]:
-    """Returns the one table, or else several and each channel's choice among them."""
-    if op.scales_with_input and not source.centres.any() and np.array_equal(source.gains, target.gains):
+    """Returns the one table, or else several and each channel's choice among them. `then` follow `op`."""
+    if (
+        op.scales_with_input
+        and not then
+        and not source.centres.any()
+        and np.array_equal(source.gains, target.gains)
+    ):
         source, target = (NumberFormat(each.element, each.scale) for each in (source, target))
     settings = np.stack(np.broadcast_arrays(source.centres, source.steps, target.steps), axis=1)
     distinct, choices = np.unique(settings, axis=0, return_inverse=True)
     centres, given, wanted = distinct.T[..., None]
     values = (np.arange(256, dtype=np.uint8).view(source.element.dtype) + centres) * given
-    results = ACTIVATIONS[op.kind](torch.from_numpy(values), *op.parameters).numpy()
-    tables = saturate(results / wanted, target.element)
+    for each in (op, *then):
+        values = ACTIVATIONS[each.kind](torch.from_numpy(values), *each.parameters).numpy()
+    tables = saturate(values / wanted, target.element)
     if len(tables) > MAX_TABLES:
         raise ValueError(f"its channels need {len(tables)} look-up tables, and may have {MAX_TABLES}")
     return (tables[0], None) if len(tables) == 1 else (tables, choices.ravel().astype(np.uint8))
@@ -70,3 +79,16 @@ def softmax_tables(
     by_gap, by_total = (-gaps, -np.log(totals) / target.scale) if op.log else (np.exp(-gaps), 1 / totals)
     exponentials = np.rint(np.exp(-gaps) * EXPONENTIAL_UNIT).astype(np.int64)
     return exponentials, (by_gap / target.scale).astype(np.float32), by_total.astype(np.float32)
+
+
+def resize_taps(axis: ops.Interpolation) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Returns the sources and weights of one axis. Rounding the running sums keeps a flat map flat."""
+    totals = np.rint(np.ldexp(np.cumsum(axis.weights, axis=1), RESIZE_BITS))
+    return np.array(axis.sources, np.int32), np.diff(totals, axis=1, prepend=0).astype(np.int32)
+
+
+def common_scale(op: ops.Normalise, source: NumberFormat, channels: int) -> tuple[NDArray[np.int32], float]:
+    """Returns `multiplier` and `epsilon`, as `IntNormalise` holds them."""
+    unit = source.steps.max() / (2**16 - 1)
+    multiplier = np.rint(np.broadcast_to(source.steps, channels) / unit).astype(np.int32)
+    return multiplier, float(op.epsilon / (unit * 2**NORMALISE_SHIFT) ** 2)

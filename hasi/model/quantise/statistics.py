@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 
 from hasi.jit import jit
+from hasi.model import ops
 from hasi.model.floating import FloatExecutor
 from hasi.model.graph import INPUT, Graph
 from hasi.model.quantise.channels import MAX_CHANNELS
 from hasi.model.quantise.ranges import Ranges
-from hasi.model.simplify import logits_of
 
 BIN_BITS, OCTAVES, OCTAVES_ABOVE = (
     3,
@@ -104,22 +104,33 @@ def measure_sensitivity(graph: Graph, images: Images) -> dict[str, NDArray[np.fl
 
     That is a share of the output's own variance. One random direction of the output stands for all of them.
     """
-    executor, result, names = FloatExecutor(graph), logits_of(graph), list(graph.shapes)
+    executor, result, names = FloatExecutor(graph), graph.output, list(graph.shapes)
     totals = {name: np.zeros(graph.shapes[name][0]) for name in names}
     generator, moments = torch.Generator().manual_seed(0), np.zeros(2)
+    sizes = [prod(graph.shapes[name]) for name in graph.nodes[-1].inputs]
     for batch in batches(graph, images):
         with torch.enable_grad():
             tensors = executor.run({INPUT: batch.clone().requires_grad_()}, names)
-        output = tensors[result]
+        output, last = tensors[result], graph.nodes[-1]
+        if last.op == ops.Collect():  # each of several outputs counts alike, whatever its size and units
+            with torch.enable_grad():
+                output = torch.cat([_of_unit_power(tensors[name].flatten(1)) for name in last.inputs], 1)
         direction = torch.randn(output.shape, generator=generator, dtype=output.dtype).sign()
         slopes = torch.autograd.grad(output, [tensors[name] for name in names], direction, allow_unused=True)
         for name, slope in zip(names, slopes, strict=True):
             if slope is not None:
                 totals[name] += np.nan_to_num(by_channel(slope).square().sum(0).numpy(), posinf=0)
         values = output.detach().double()
+        if last.op == ops.Collect():
+            values = torch.cat([each - each.mean() for each in values.split(sizes, 1)], 1)
         moments += float(values.sum()), float(values.square().sum())
     spread = moments[1] - moments[0] ** 2 / (len(images) * prod(graph.shapes[result]))
     return {name: total / (spread if spread > 0 else 1) for name, total in totals.items()}
+
+
+def _of_unit_power(values: torch.Tensor) -> torch.Tensor:
+    spread = values.detach().std() if values.numel() > 1 else values.detach().abs()
+    return values / (spread.clamp(min=1e-20) * values.shape[1] ** 0.5)
 
 
 def measure_means(graph: Graph, images: Images, names: Collection[str]) -> dict[str, NDArray[np.float64]]:

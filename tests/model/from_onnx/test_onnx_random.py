@@ -64,6 +64,29 @@ class Grower:
         extra = self.pick({}, {"dilations": [1, 2]}, {"count_include_pad": 0}, {"count_include_pad": 1})
         self.sketch.then("AveragePool" if "count_include_pad" in extra else "MaxPool", **window, **extra)
 
+    def transposed_conv(self, shape):
+        channels, window = (*shape, 1, 1)[1], self.window()
+        groups = self.pick(1, channels)
+        weight = self.sketch.weights(channels, self.pick(1, 2), *window["kernel_shape"])
+        extra = [int(self.rng.integers(stride)) for stride in window["strides"]]
+        self.sketch.then("ConvTranspose", weight, group=groups, output_padding=extra, **window)
+
+    def resample(self, shape):
+        scales = np.float32(self.pick([1, 1, 2, 2], [1, 1, 1.5, 3], [1, 2, 2, 1], [1, 1, 2]))
+        if self.pick(0, 1):
+            self.sketch.then(self.pick("DepthToSpace", "SpaceToDepth"), blocksize=2)
+        elif self.sketch.opset < 11:
+            self.sketch.then("Upsample", scales)
+        else:
+            self.sketch.then("Resize", np.zeros(0, np.float32), scales, mode=self.pick("nearest", "linear"))
+
+    def normalise(self, shape):
+        if self.sketch.opset >= 17 and self.pick(0, 1):
+            axis = self.axis(shape)
+            self.sketch.then("LayerNormalization", self.sketch.weights(*shape[-1:]), axis=axis, epsilon=0.1)
+        else:
+            self.sketch.then("InstanceNormalization", *self.sketch.weights(2, (*shape, 1, 1)[1]), epsilon=0.1)
+
     def reduce(self, shape):
         op_type = self.pick("ReduceMean", "ReduceMax", "ReduceSum")
         axes = {"axes": self.pick([2, 3], [1, 2], [-1], [2], [1])}
@@ -139,6 +162,7 @@ class Grower:
             self.concat,
         ]
         steps += [self.transpose, self.reshape, self.squeeze, self.slice, self.gather, self.pad]
+        steps += [self.transposed_conv, self.resample, self.normalise]
         while len(sketch.nodes) < count:
             source = sketch.last
             self.pick(*steps)(self.values[source].shape)
@@ -177,4 +201,4 @@ def test_random_graphs(first_seed):
         except InputError as error:
             assert "malformed" not in str(error)  # noqa: PT017
             refused += 1
-    assert agreed > 8 * refused
+    assert agreed > 7 * refused

@@ -29,7 +29,10 @@ def in_training_mode():
 @pytest.mark.parametrize(
     ("sketch", "message"),
     [
-        (Sketch().then("Relu").then("Cos").then("Sin"), r"node 'n1' of type 'Cos': unsupported op.*'Sin'"),
+        (
+            Sketch().then("Relu").then("LSTM").then("Loop"),
+            r"node 'n1' of type 'LSTM': unsupported op.*'Loop'",
+        ),
         (
             Sketch().then("Relu", domain="custom"),
             "node 'n0' of type 'Relu': unsupported op of domain 'custom'",
@@ -40,7 +43,7 @@ def in_training_mode():
                 Sketch().then("Cos").then(op_type),
                 f"node 'n1' of type '{op_type}': the model is already quantised",
             )
-            for op_type in ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "ConvInteger", "QGemm")
+            for op_type in ("DynamicQuantizeLinear", "QLinearConv", "ConvInteger", "QGemm")
         ],
         (Sketch(batch=4).then("Reshape", [-1, 11]), "mix the images"),
         (Sketch(batch=4).then("Reshape", [1, -1]), "mix the images"),
@@ -78,7 +81,7 @@ def in_training_mode():
         (Sketch().then("Cast", to=TensorProto.INT32), "only casts to floating point"),
         (Sketch().then("Slice", [5], [2], [2]), "is empty"),
         (Sketch().then("Identity"), "the image itself"),
-        (Sketch((3, "h", "w")).then("Relu"), "fixed size"),
+        (Sketch((3, "h", "w")).then("Relu"), r"\? x 3 x \? x \?; give its dynamic sizes with --input-shape"),
         (Sketch(opset=999).then("Relu"), "opset 999"),
     ],
 )
@@ -87,12 +90,11 @@ def test_refusals_name_the_cause(sketch, message, tmp_path):
         sketch.load(tmp_path)
 
 
-def test_an_integer_input_is_refused(tmp_path):
-    """It would take raw pixels, where the default preprocessing gives values up to 1."""
+def test_an_input_of_wide_integers_is_refused(tmp_path):
     model = Sketch().then("Cast", to=TensorProto.FLOAT).then("Relu").model()
-    model.graph.input[0].type.tensor_type.elem_type = TensorProto.UINT8
+    model.graph.input[0].type.tensor_type.elem_type = TensorProto.INT64
     onnx.save(model, tmp_path / "model.onnx")
-    with pytest.raises(InputError, match="its type is UINT8"):
+    with pytest.raises(InputError, match="the type of 'x' is INT64"):
         load_onnx(tmp_path / "model.onnx")
 
 
@@ -109,6 +111,10 @@ BOMBS = {
     "Conv's pads": Sketch().then("Conv", PER_CHANNEL[None], pads=[10**6] * 4, strides=[10**6] * 2),
     "pool's overhang": Sketch().then("MaxPool", kernel_shape=[10**6] * 2, strides=[10**6] * 2, ceil_mode=1),
     "pool's work": Sketch().then("MaxPool", kernel_shape=[2000] * 2, pads=[1999] * 4),
+    "Resize": Sketch().then("Resize", "", np.float32([1, 1, 1e6, 1e6])),
+    "Resize's map": Sketch().then("Resize", "", "", [1, 3, 9000, 9000]),
+    "ConvTranspose": Sketch().then("ConvTranspose", PER_CHANNEL[:, None], strides=[10**5] * 2),
+    "in a tail": Sketch().then("Conv", PER_CHANNEL[None]).then("Exp").then("Tile", [1, 10**3, 10**3, 10**3]),
     "LRN": Sketch().then("LRN", size=2**31 + 1),
     "Expand": Sketch().then("Expand", [10**9, 3, 9, 11]),
     "Tile": Sketch().then("Tile", [1, 10**3, 10**3, 10**3]),
@@ -219,8 +225,10 @@ def test_external_data_stays_in_the_models_folder(route, in_constant_node, tmp_p
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     if route == "inside":
         assert load_onnx(folder / "model.onnx").nodes[0].op.scale.tolist() == [0.5, 2, -1]
+    elif route == "missing":
+        assert "'gone', is missing" in load_onnx(folder / "model.onnx").missing_weights
     else:
-        with pytest.raises(InputError, match="missing from" if route == "missing" else "outside the model's"):
+        with pytest.raises(InputError, match="outside the model's"):
             load_onnx(folder / "model.onnx")
 
 

@@ -64,7 +64,9 @@ def test_blocks_of_real_networks(name, hardware):
     model = block(name)
     plan, passes = passes_of(model, hardware, host_masks=hardware is CRAMPED)
     assert {*passes[0].host_ops} == {*model.host_ops, *((name, "avgpool") for name in plan.spilled)}
-    assert bool(model.host_ops) == (name in ("squeeze and excite", "every host op"))
+    assert bool(model.host_ops) == (
+        name in ("squeeze and excite", "every host op", "decoder", "normalisations")
+    )
 
 
 class SeparateCache:

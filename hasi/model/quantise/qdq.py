@@ -1,0 +1,114 @@
+"""Keeps a QDQ file's own steps, wherever bytes without a zero point can hold its grids.
+
+A grid that starts at 0 is uint8, and a symmetric one int8. Any other reaches past 127 steps on one side. It
+then either keeps its step and saturates there, or gets a coarser step, whichever errs less.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hasi.model import ops
+from hasi.model.floating import FloatExecutor
+from hasi.model.graph import INPUT, Graph, Node
+from hasi.model.int8.arithmetic import WEIGHT_LIMIT, Element
+from hasi.model.quantise.formats import NumberFormat, is_saturation, sharing_groups
+from hasi.model.quantise.statistics import Images, batches
+
+Grid = tuple[float, ...]  # a step, and the lowest and the highest count of steps
+
+
+def grids(graph: Graph) -> dict[str, Grid]:
+    """Returns the grid of each tensor that the file rounds."""
+    activations = ((node.name, node.op) for node in graph.nodes if isinstance(node.op, ops.Activation))
+    return {name: op.parameters for name, op in activations if op.kind == "quantise"}
+
+
+def choose_steps(graph: Graph, images: Images) -> dict[str, float]:
+    """Returns a range for each tensor whose grid is lopsided: 127 of its steps, or as far as the grid
+    reaches.
+    """
+    lopsided = {name: grid for name, grid in grids(graph).items() if grid[1] < 0 and _reach(grid) > 127}
+    executor, clipping = FloatExecutor(graph), dict.fromkeys(lopsided, 0.0)
+    for batch in batches(graph, images) if lopsided else ():
+        for name, tensor in executor.run({INPUT: batch}, lopsided).items():
+            lost = (tensor.abs() / lopsided[name][0] - 127.5).clamp(min=0)
+            clipping[name] += float(lost.square().mean()) * len(batch) / len(images)
+    return {
+        name: grid[0] * (127 if clipping[name] < (_reach(grid) / 127) ** 2 / 12 else _reach(grid))
+        for name, grid in lopsided.items()
+    }
+
+
+def with_own_steps(
+    graph: Graph, formats: dict[str, NumberFormat], unsigned_input: bool
+) -> dict[str, NumberFormat]:
+    """Returns the formats with the file's step for each tensor that it rounds, if its range fits."""
+    if not (rounded := grids(graph)):
+        return formats
+    nodes, formats = {node.name: node for node in graph.nodes}, dict(formats)
+    groups, moved = sharing_groups(graph, unsigned_input), {n.name for n in graph.nodes if n.op.moves_values}
+    for group, element in groups:
+        if own := [rounded[name] for name in group if name in rounded]:
+            step, needed = max(grid[0] for grid in own), formats[group[0]].scale
+            if moved.union(rounded).issuperset(group):
+                needed = min(
+                    needed, max(grid[0] * _reach(grid) for grid in own) / np.iinfo(element.dtype).max
+                )
+            formats |= dict.fromkeys(group, NumberFormat(element, step if needed < 1.001 * step else needed))
+    for name, (step, low, _) in rounded.items():
+        source = nodes.get(nodes[name].inputs[0])
+        follows_layer = (
+            source and isinstance(source.op, ops.Weighted) and len(graph.readers(source.name)) == 1
+        )
+        if source and follows_layer and not is_saturation(nodes[name].op, formats[name]):
+            # The layer stores the file's own bytes, zero point and all, for a table to read.
+            formats[source.name] = NumberFormat(Element.INT8, step, centres=np.array([int(low) + 128]))
+    if first := _first_rounding(graph):
+        if halved := halved_input(graph):
+            formats |= dict.fromkeys(halved, NumberFormat(Element.INT8, rounded[first.name][0]))
+        (group,) = (group for group, _ in groups if INPUT in group)
+        formats |= dict.fromkeys(group, formats[first.name])
+    return formats
+
+
+def halved_input(graph: Graph) -> set[str]:
+    """Returns the input and its rounding, if they are to be held in twice their channels, or else nothing.
+
+    The second half holds what int8 saturates off the first, and the convolutions read both with the same
+    weights. That keeps any zero point exactly, and a picture's few channels leave most lanes idle anyway.
+    """
+    first = _first_rounding(graph)
+    if not first or first.inputs != (INPUT,) or graph.input_shape[0] > 4:
+        return set()
+    grid, readers = grids(graph)[first.name], [node.op for node in graph.readers(first.name)]
+    dense = readers and all(isinstance(op, ops.Conv) and op.groups == 1 for op in readers)
+    return {INPUT, first.name} if dense and grid[1] < 0 and _reach(grid) > 127 else set()
+
+
+def _first_rounding(graph: Graph) -> Node | None:
+    """Returns the rounding that alone reads the input, after any moves."""
+    readers = graph.readers(INPUT)
+    while len(readers) == 1 and readers[0].op.moves_values and len(readers[0].inputs) == 1:
+        readers = graph.readers(readers[0].name)
+    return readers[0] if len(readers) == 1 and readers[0].op.kind == "quantise" else None
+
+
+def _reach(grid: Grid) -> float:
+    """Returns the steps that it needs above 0, given that int8 has one more below."""
+    return max(-grid[1] - 1, grid[2])
+
+
+def on_own_grid(
+    weight: NDArray[np.float32], steps: NDArray[np.float32] | None
+) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
+    """Returns a QDQ file's weights and each filter's step, if int8 holds them as whole steps.
+
+    A weight of -128 steps becomes -127, since a threshold must be able to drop any weight.
+    """
+    if steps is None or len(weight) % len(steps) or steps.min() <= 0:
+        return None
+    steps = steps.repeat(len(weight) // len(steps))
+    counts = weight.reshape(len(weight), -1) / steps[:, None]
+    if abs(counts).max() > WEIGHT_LIMIT + 1.01 or abs(counts - np.rint(counts)).max() > 0.01:
+        return None
+    return (counts.clip(-WEIGHT_LIMIT, WEIGHT_LIMIT) * steps[:, None]).reshape(weight.shape), steps
