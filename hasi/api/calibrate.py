@@ -52,6 +52,7 @@ def calibrate(
     Labels only serve to check the model. The method `none` fits no detector. Raises `UntrustedError` if the
     result would fall short of `limits`.
     """
+    methods = [methods] if isinstance(methods, str) else methods
     if unknown := [name for name in methods if name not in (*METHODS, NO_DETECTOR)]:
         raise InputError(f"unknown method {unknown[0]!r}: name {', '.join(METHODS)} or {NO_DETECTOR}")
     model.check_weights()

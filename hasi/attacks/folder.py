@@ -72,6 +72,8 @@ class Record:
         for attempt in [each for each in self.attempts if each.example][:REPLAYS]:
             if attempt.example and (path := folder / attempt.example.file).exists():
                 logits = logits_of(read_image(path))
+                if not 0 <= attempt.target < len(logits):
+                    return False
                 found = logits[attempt.target] - np.delete(logits, attempt.target).max()
                 if not np.isclose(found, attempt.example.int8_margin):
                     return False

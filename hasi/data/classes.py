@@ -26,7 +26,7 @@ class Classes:
 
     def label(self, images: ImageSet) -> ImageSet:
         """Returns the images with each label as the model's class index. All must have one, or none."""
-        groups: dict[int, dict[str, ClassName]] = {}
+        images, groups = self._without_rivals(images), dict[int, dict[str, ClassName]]()
         for sample in images:
             if name := sample.class_name:
                 groups.setdefault(id(name.among), {})[name.name] = name
@@ -47,6 +47,24 @@ class Classes:
                 + "; if the labels count from 1, try --label-offset -1" * from_one
             )
         return fitted
+
+    def _without_rivals(self, images: ImageSet) -> ImageSet:
+        """Settles whether numbered folders are the classes, or the named ones above or below them."""
+        names = [sample.class_name for sample in images if sample.class_name]
+        if problem := next((name.problem for name in names if name.problem), None):
+            raise UnknownClassesError(problem)
+        rivals = {name.rival.name: name.rival for name in names if name.rival}
+        if rivals and all(map(self.knows, rivals)):
+            named = (
+                replace(s, class_name=s.class_name and (s.class_name.rival or s.class_name)) for s in images
+            )
+            return replace(images, samples=tuple(named))
+        if len(rivals) + self.offset == len(self.names) != len({name.name for name in names}) + self.offset:
+            raise UnknownClassesError(
+                f"in {images.name}, the classes could be the numbered folders or those like {min(rivals)!r}; "
+                "give --labels their names, or add a labels.csv"
+            )
+        return images
 
     def knows(self, name: str) -> bool:
         return _key(name) in self._by_name

@@ -74,6 +74,10 @@ class ImageSet:
     @property
     def labels(self) -> NDArray[np.int64] | None:
         """Every image's class index, or None for an unlabelled set. A partly labelled one is refused."""
+        if problem := next(
+            (s.class_name.problem for s in self if s.class_name and s.class_name.problem), None
+        ):
+            raise InputError(problem)
         unlabelled = [sample.name for sample in self if sample.label is None]
         if len(unlabelled) == len(self):
             return None

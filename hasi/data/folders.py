@@ -4,17 +4,20 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from hasi.data.images import MAX_IMAGES, SUFFIXES
-from hasi.data.labels import NUMBER, Label, by_name, read_image_labels, read_listed_labels
+from hasi.data.labels import NUMBER, ClassName, Label, by_name, read_image_labels, read_listed_labels
 from hasi.errors import InputError
 
 _SPLIT = "train|training|val|valid|validation|dev|test|testing"
-_TABLE = re.compile(r"labels\.csv|_classes\.csv", re.IGNORECASE)
-_LIST = re.compile(rf"({_SPLIT}|labels)(_(list|map|labels|annotations))?\.txt", re.IGNORECASE)
-_NO_CLASS = re.compile(f"{_SPLIT}|images", re.IGNORECASE)  # folders that only divide or wrap a set
+_TABLE = "labels.csv"
+_LIST = re.compile(
+    rf"({_SPLIT}|labels)(_(list|map|labels|annotations))?\.(txt|csv)|_classes\.csv", re.IGNORECASE
+)
+_NO_CLASS = re.compile(f"{_SPLIT}|images|{NUMBER.pattern}", re.IGNORECASE)  # folders that name no class
 # What macOS, Windows, Linux and Synology leave in a folder. Some of it holds thumbnails or deleted images.
 _STRAY = (".", "__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir")
 
@@ -30,12 +33,18 @@ def list_folder(root: Path) -> dict[Path, Label | None]:
     tables = [path for path in files if path.suffix.lower() not in SUFFIXES]
     if _LIST.fullmatch((beside := root.parent / f"{root.name}.txt").name) and beside.is_file():
         tables.append(beside)
-    labels = _from_folder_names(root, images) | _from_gtsrb_tests(images) | _from_tables(tables, images)
+    listed, problem = _from_tables(tables, images)
+    labels = _from_folder_names(root, images) | _from_gtsrb_tests(images) | listed
+    if problem and not labels:
+        return dict.fromkeys(images, ClassName("", (), 0, problem=problem))
     return {path: labels.get(path) for path in images}
 
 
 def has_label_table(folder: Path) -> bool:
-    return any(_is_table(path.name) for path in folder.iterdir())
+    """Says whether a table in it labels any image below it. A file of that name may hold other things."""
+    if not (tables := [path for path in folder.iterdir() if _is_table(path.name)]):
+        return False
+    return bool(_from_tables(tables, [path for path in _walk(folder) if path.suffix.lower() in SUFFIXES])[0])
 
 
 def subfolders(root: Path) -> list[Path]:
@@ -47,7 +56,7 @@ def holds_images(folder: Path) -> bool:
 
 
 def _is_table(name: str) -> bool:
-    return bool(_TABLE.fullmatch(name) or _LIST.fullmatch(name))
+    return name.lower() == _TABLE or bool(_LIST.fullmatch(name))
 
 
 def _walk(root: Path) -> Iterator[Path]:
@@ -71,15 +80,20 @@ def _walk(root: Path) -> Iterator[Path]:
 def _from_folder_names(root: Path, images: list[Path]) -> dict[Path, Label]:
     """Finds the class folder above each image. An empty one counts, or those after it would be renumbered."""
     folders = {path.parent for path in images} - {root}
-    homes = _numbered_homes(root, folders) or _named_homes(root, folders)
+    numbered, named = (_by_home(find(root, folders)) for find in (_numbered_homes, _named_homes))
+    names = {folder: replace(name, rival=named.get(folder)) for folder, name in numbered.items()} or named
+    return {path: names[path.parent] for path in images if path.parent in names}
+
+
+def _by_home(homes: dict[Path, Path]) -> dict[Path, ClassName]:
     empty = {
         sibling.name
         for parent in {home.parent for home in homes.values()}
         for sibling in subfolders(parent)
         if all(path.name.startswith(_STRAY) for path in sibling.iterdir())
     }
-    named = by_name({home.name for home in homes.values()} | empty)
-    return {path: named[homes[path.parent].name] for path in images if path.parent in homes}
+    names = by_name({home.name for home in homes.values()} | empty)
+    return {folder: names[home.name] for folder, home in homes.items()}
 
 
 def _numbered_homes(root: Path, folders: set[Path]) -> dict[Path, Path]:
@@ -113,25 +127,33 @@ def _steps(root: Path, folder: Path) -> list[Path]:
     return [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
 
 
-def _from_tables(tables: list[Path], images: list[Path]) -> dict[Path, Label]:
-    """Reads the labels in tables and lists.
+def _from_tables(tables: list[Path], images: list[Path]) -> tuple[dict[Path, Label], str]:
+    """Returns the labels in tables and lists, and why a list gave none.
 
-    A table must fit its folder. A list often covers a whole data set, of which a folder holds a part.
+    `labels.csv` must fit its folder. A list often covers a whole data set, of which a folder holds a part.
     """
 
     def spelling(path: Path) -> str:
         return unicodedata.normalize("NFC", str(path))  # macOS stores an accent apart from its letter
 
-    known, labels = {spelling(path): path for path in images} if tables else {}, {}
+    known, labels, problem = {spelling(path): path for path in images} if tables else {}, {}, ""
     for table in tables:
-        is_list = table.suffix.lower() == ".txt"
+        is_list, before = table.name.lower() != _TABLE, len(labels)
+        try:
+            rows = (read_listed_labels if table.suffix.lower() == ".txt" else read_image_labels)(table)
+        except InputError as error:
+            if not is_list:
+                raise
+            rows, problem = {}, error.message
         starts = [table.parent / inner for inner in (("", table.stem, "images") if is_list else ("",))]
-        for name, label in (read_listed_labels if is_list else read_image_labels)(table).items():
+        for name, label in rows.items():
             if found := next(filter(None, (known.get(spelling(start / name)) for start in starts)), None):
                 labels[found] = label
             elif not is_list:
                 raise InputError(f"{table} lists {name!r}, which is not an image in that folder")
-    return labels
+        if rows and len(labels) == before:
+            problem = f"{table} lists {next(iter(rows))!r} and others, of which none is an image there"
+    return labels, problem
 
 
 def _from_gtsrb_tests(images: list[Path]) -> dict[Path, Label]:

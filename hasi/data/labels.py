@@ -29,6 +29,8 @@ class ClassName:
     name: str
     among: tuple[str, ...]  # all classes of that folder or table, sorted as in torchvision's ImageFolder
     index: int  # going by the data alone: its number, or else its place among the others
+    rival: "ClassName | None" = None  # a named folder above or below a numbered one, which may be the class
+    problem: str = ""  # why a table gave no label. That stops only a job that needs one
 
     @property
     def is_number(self) -> bool:

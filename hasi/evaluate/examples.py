@@ -1,5 +1,6 @@
 """One set of adversarial examples: which of its images count, and how the methods did on them."""
 
+import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -63,6 +64,9 @@ class ExampleSet:
         labels, predictions = self.images.labels, [one.prediction for one in tried]
         if labels is not None and (advice := classes.better_reading(labels, predictions, offsets=False)):
             raise InputError(f"the labels of {self.path} do not fit the model: {advice}")
+        if labels is not None and (advice := classes.better_reading(labels, predictions)):
+            # An attack may well aim at the next index, so this is no cause to refuse.
+            logging.getLogger(__name__).warning(f"unless {self.path} targets neighbouring classes, {advice}")
         rows = None if labels is None else labels.tobytes()  # arrays with the same labels have the same order
         return [
             replace(

@@ -1,5 +1,6 @@
 """Tells sets of examples from one another, from class folders, and from benign images."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -16,7 +17,6 @@ from hasi.data.labels import NUMBER, WORDNET_ID
 from hasi.detect.trust import Limits
 from hasi.errors import InputError
 
-FEW_CLASSES = 4  # up to here, as many sets as classes is a likely coincidence
 GTSRB_DIGITS = 5
 ONE_CLASS_SHARE = 0.8
 
@@ -55,7 +55,7 @@ def _are_classes(path: Path, folders: list[Path], classes: Classes, benign: Imag
         return True
     elif len(names) != count - classes.offset:
         return False
-    elif count > FEW_CLASSES or any(s.class_name and list(s.class_name.among) == names for s in benign):
+    elif any(s.class_name and list(s.class_name.among) == names for s in benign):
         return True
     raise InputError(
         f"the folders in {path} ({', '.join(names[:4])}{', ...' * (len(names) > 4)}) could be classes or "
@@ -86,9 +86,9 @@ def label_benign(
     except UnknownClassesError as error:
         cause = error.message
     except InputError as error:
-        if not limits:
-            raise
-        raise InputError(f"{error}. If those are not labels, give --min-accuracy 0") from error
+        if limits:
+            raise InputError(f"{error}. If those are not labels, give --min-accuracy 0") from error
+        logging.getLogger(__name__).warning(f"{error.message}. No labels are used")
     return ImageSet(images.name, tuple(replace(s, label=None, class_name=None) for s in images)), cause
 
 

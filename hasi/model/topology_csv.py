@@ -23,7 +23,8 @@ NEUTRAL = {
 # Columns that only describe a layer, such as SCALE-Sim's e2 for output pixels. Any other that holds something
 # might change it, so it is refused.
 REMARKS = (
-    r"|id|no|index|e2|.*(notes?|comments?|remarks?|description|source|macs?|ops|params|parameters|cycles)"
+    r"|id|no|index|e2|.*(notes?|comments?|remarks?|description|source)"
+    r"|(total|num|numberof|n)?[kmg]?(macs?|(fl)?ops|params|parameters|cycles)[kmg]?"
 )
 OUTPUT_SIZES = {r"(ofmap|output|out)(height|h)|eh|oh": 1, r"(ofmap|output|out)(width|w)|ew|ow": 2}  # by axis
 SYNONYMS = {

@@ -107,3 +107,30 @@ def test_labels_that_do_not_fit_the_model_are_refused(tmp_path, folders, classes
     write_images(tmp_path, lambda index, label: f"{folders[index]}/{index}.png", len(folders))
     with pytest.raises(InputError, match=cause):
         labels_of(tmp_path, classes)
+
+
+@pytest.mark.parametrize("place", ["{name}/{index}/{index}.png", "2024/{name}/{index}.png"])
+def test_known_names_win_over_numbered_folders(tmp_path, place):
+    write_images(tmp_path, lambda index, label: place.format(name=NAMES[label], index=index), 24)
+    assert labels_of(tmp_path, BACKWARDS) == [*reversed(range(12))] * 2
+    with pytest.raises(InputError, match="could be the numbered folders or those like 'ant'"):
+        labels_of(tmp_path, UNNAMED)
+
+
+@pytest.mark.parametrize(
+    ("table", "content", "cause"),
+    [
+        ("val.txt", b"elsewhere/0.png 1", "none is an image there"),
+        ("test.txt", b"0.png -1", "not a class index"),
+        ("labels.txt", b"caf\xe9", "UTF-8"),
+        ("_classes.csv", b"filename,a,b\n0.png,1,1", "2 classes are marked"),
+    ],
+)
+def test_a_list_that_gives_no_labels_stops_only_what_needs_them(tmp_path, table, content, cause):
+    write_images(tmp_path, lambda index, label: f"{index}.png", 2)
+    (tmp_path / table).write_bytes(content)
+    images = load_images(tmp_path)
+    assert [sample.read().shape for sample in images] == [(8, 8, 3)] * 2
+    for job in (UNNAMED.label, lambda images: images.labels):
+        with pytest.raises(InputError, match=cause):
+            job(images)

@@ -53,8 +53,14 @@ def test_an_image_beside_the_sets_is_refused(tmp_path):
         "pgd/4/a.png pgd/8/a.png",
         "1/a.png 2/a.png 4/a.png",
         "cw/a.png ead/a.png pgd/a.png",
+        "4/a.png 8/a.png labels.txt",
     ],
 )
 def test_folders_that_could_be_either_are_refused(tmp_path, files):
     with pytest.raises(InputError, match="could be classes or sets"):
         sets(tmp_path, files)
+
+
+def test_as_many_sets_as_classes_are_refused_however_many_those_are(tmp_path):
+    with pytest.raises(InputError, match="could be classes or sets"):
+        sets(tmp_path, " ".join(f"eps{n}/a.png" for n in range(10)), "a b c d e f g h i j")

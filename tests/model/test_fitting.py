@@ -24,6 +24,7 @@ from sim.backend import SimBackend
 from tests.blocks import BLOCKS
 from tests.float_graphs import RELU, chain, conv, linear, normal, uneven_network
 from tests.model.test_quantise import ENDINGS, GRAPHS, SHAPE
+from tests.patterns import followed_by
 
 SILU = ops.Activation("silu")
 
@@ -143,3 +144,13 @@ def test_a_refinement_is_stored_exactly():
 def test_a_level_never_gives_less_than_the_gain_asked_for():
     wanted = np.geomspace(1e-6, 1, 999)
     assert np.all((wanted <= gain(level(wanted))) & (gain(level(wanted) + 1) < wanted))
+
+
+def test_a_relu6_channel_that_few_images_excite_does_not_narrow_the_others():
+    ones = np.ones(2, np.float32)
+    graph = chain((2, 1, 1), gain=ops.Affine(ones, 0 * ones), relu6=ops.Activation("clip", (0, 6)))
+    graph = followed_by(graph, last=ops.Affine(ones, 0 * ones))
+    images = np.random.default_rng(0).random((64, 2, 1, 1), np.float32) * np.float32([6, 1])[:, None, None]
+    images[0, 1] = 6
+    choice = fit_quantisation(graph, images)
+    assert error(graph, quantise(graph, choice.ranges, choice.refinement), images) < 0.01

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 WEIGHT_LIMIT = 127
 MULTIPLIER_BITS = 15  # unsigned
 MAX_SHIFT = 47
-MAX_TABLES = 8  # among which an activation's channels may choose
+MAX_TABLES = 16  # among which an activation's channels may choose
 
 
 class Element(IntEnum):

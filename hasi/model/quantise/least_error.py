@@ -6,6 +6,7 @@ its channel moves the output, as a share of the output's variance.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 import torch
@@ -20,13 +21,14 @@ from hasi.model.quantise.channels import FIXED, Channels
 from hasi.model.quantise.formats import sharing_groups
 from hasi.model.quantise.statistics import BINS, Histogram
 
-CLIPPING_WEIGHT = 4  # neighbours clip together, so their errors add up where those of rounding cancel
+CLIPPING_WEIGHT = 2  # neighbours clip together, so their errors add up where those of rounding cancel
 ERASING_WEIGHT = 16  # so do those of values that round to 0, like the dip of a SiLU, which networks rely on
+COHERENT_PIXELS = 500  # a flat region rounds all one way, so rounding counts double in a map of this size
 # A channel that matters less than its tensor's foremost one gets a wider range than it needs, by this power
 # of the ratio. Otherwise the weights that read it would shrink to a few steps.
-HEADROOM_POWER = 0.15
+HEADROOM_POWER = 0.1
 LEAST_IMPORTANCE = 1 / 64  # of the foremost channel's, so that one which the images never woke keeps a range
-TABLES_MUST_SAVE = 1e-3  # of the output's variance, to be worth a stop for the host
+TABLES_MUST_SAVE = 5e-4  # of the output's variance, to be worth a stop for the host
 
 Doubles = NDArray[np.float64]
 
@@ -73,6 +75,7 @@ class _Chooser:
         self.ranges, self.noise = dict.fromkeys(graph.shapes, 0.0), dict[str, float]()
         self.centres: dict[str, tuple[int, ...]] = {}
         self.hindered: list[str] = []
+        self._shapes = graph.shapes
         self._tables = {node.name for node in channels.tables}
         shifted = {node.inputs[0] for node in channels.tables}
         groups, self._errors = [], dict[str, Doubles]()
@@ -109,9 +112,14 @@ class _Chooser:
             np.maximum(values - histogram.edges, 0),
             values * (values < step / 2) * (name in self._tables),
         )
-        errors = shares @ (CLIPPING_WEIGHT * clipped**2 + ERASING_WEIGHT * erased**2 + step**2 / 12)
+        errors = shares @ (
+            CLIPPING_WEIGHT * clipped**2 + ERASING_WEIGHT * erased**2 + self._rounding(name, step)
+        )
         floor = 1e-9 * sensitivity.max() or 1e-30  # so that even a channel of no effect has a best range
         return errors * (sensitivity + floor)
+
+    def _rounding(self, name: str, step: Doubles) -> Doubles:
+        return step**2 / 12 * (1 + prod(self._shapes[name][1:]) / COHERENT_PIXELS)
 
     def _wanted_ranges(self, name: str) -> Doubles:
         needed = self._histograms[name].edges[self._errors[name].argmin(1)]
@@ -177,7 +185,7 @@ class _Chooser:
         for choice in np.unique(choices):
             shares = weighted[choices == choice].sum(0)
             above, below = CLIPPING_WEIGHT * np.einsum("sm,sme->se", shares, lost)
-            rounding = (shares * slopes**2).sum() * ((edges[:, None] + edges) / 255) ** 2 / 12
+            rounding = (shares * slopes**2).sum() * self._rounding(name, (edges[:, None] + edges) / 255)
             errors = above[:, None] + below + rounding
             top, bottom = np.unravel_index(errors.argmin(), errors.shape)
             tops[choices == choice], bottoms[choices == choice] = edges[top], edges[bottom]

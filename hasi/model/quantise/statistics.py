@@ -23,9 +23,10 @@ BIN_BITS, OCTAVES, OCTAVES_ABOVE = (
 BINS = OCTAVES << BIN_BITS
 BATCH_VALUES = 2**24  # in all feature maps
 MAX_BATCH = 32
+BOUNDED = ("clip", "sigmoid", "hard_sigmoid", "tanh", "softsign", "erf")
 # New images reach beyond the sample, and furthest in channels that few images excite. So a channel's values
-# also count as larger, by the ratio of its highest peak to that of the image at this rank, from the top.
-TAIL_RANK, MAX_STRETCH_BINS = 1 / 16, 2 << BIN_BITS
+# also count as larger, by a power of the ratio of its highest peak to the peak at this rank from the top.
+TAIL_RANK, TAIL_POWER, MAX_STRETCH_BINS = 1 / 16, 0.75, 2 << BIN_BITS
 
 Images = Sequence[NDArray[np.float32]]  # the model's (channels, height, width) inputs
 
@@ -63,6 +64,7 @@ def measure_histograms(
     firsts = {name: int(127 + top + OCTAVES_ABOVE - OCTAVES) << BIN_BITS for name, top in exponents.items()}
     rows = {name: 1 if graph.shapes[name][0] > MAX_CHANNELS else graph.shapes[name][0] for name in names}
     counts = {name: np.zeros((rows[name], 2, BINS), np.int64) for name in names}
+    bounded = {INPUT, *(node.name for node in graph.nodes if node.op.kind in BOUNDED)}
     tops: dict[str, list[NDArray[np.int16]]] = {name: [] for name in names}
     for batch in batches(graph, images):
         for name, tensor in executor.run({INPUT: batch}, names).items():
@@ -71,7 +73,7 @@ def measure_histograms(
     return {
         name: Histogram(
             ((firsts[name] + 1 + np.arange(BINS, dtype=np.int32)) << shift).view(np.float32).astype(float),
-            _with_unseen(counts[name], np.concatenate(tops[name]))
+            _with_unseen(counts[name], np.concatenate(tops[name]), name in bounded)
             * (rows[name] / prod(graph.shapes[name]) / len(images)),
         )
         for name in names
@@ -92,9 +94,13 @@ def _count(bits: NDArray[np.int32], first: int, counts: NDArray[np.int64]) -> ND
     return tops
 
 
-def _with_unseen(counts: NDArray[np.int64], tops: NDArray[np.int16]) -> NDArray[np.float64]:
+def _with_unseen(counts: NDArray[np.int64], tops: NDArray[np.int16], bounded: bool) -> NDArray[np.float64]:
+    """Mixes in a stretched copy. That of a `bounded` tensor ends where its highest channel does."""
     ranked = np.sort(tops, axis=0)
-    stretch = np.minimum(ranked[-1] - ranked[-1 - ceil(TAIL_RANK * (len(tops) - 1))], MAX_STRETCH_BINS)
+    gaps = ranked[-1] - ranked[-1 - ceil(TAIL_RANK * (len(tops) - 1))]
+    stretch = np.minimum(np.rint(TAIL_POWER * gaps).astype(int), MAX_STRETCH_BINS)
+    if bounded:
+        stretch = np.minimum(stretch, ranked[-1].max(axis=0) - ranked[-1])
     sources = np.arange(BINS) - stretch[..., None]
     return (counts + np.take_along_axis(counts, np.maximum(sources, 0), 2) * (sources >= 0)) / 2
 
