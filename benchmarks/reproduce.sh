@@ -4,13 +4,15 @@
 set -uo pipefail
 data=$1 work=$2 here=$(dirname "$0")
 shift 2
-all=(accelerator mux_search accuracy other_models speed sweep many_images detection signs overhead scanner supplier rtl timing)
+all=(accelerator against_dense mux_search accuracy other_models speed sweep many_images detection signs overhead scanner supplier rtl timing estimate)
 supplied=$data/models/gtsrb_badnets cropped=$data/models/gtsrb_cropped_1000.npz
 
 run() { python "$here/$1.py" "${@:2}"; }
 needs() { for path; do [ -e "$path" ] || { echo "$path is missing; see docs/reproduce.md" >&2; return 2; }; done; }
 
 part_accelerator() { run accelerator/cycles; }
+part_against_dense() { run accelerator/against_dense; }
+part_estimate() { run accelerator/estimate; }
 part_mux_search() { run accelerator/mux_search; }
 part_accuracy() { needs "$data/imagenet"; run detection/accuracy "$data/imagenet"; }
 part_other_models() { needs "$data"/{imagenet,edge}; run detection/other_models "$data"; }

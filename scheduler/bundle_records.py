@@ -36,7 +36,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "Hardware": (
         Hardware,
         "name rows columns lanes mux refill_words weight_buffer_steps input_buffer_bytes output_buffer_bytes "
-        "queue_beats ports outstanding_bursts dram_bytes_per_cycle dram_latency_cycles clock_mhz board",
+        "queue_beats ports outstanding_bursts dram_gb_per_s dram_latency_ns clock_mhz board",
     ),
     "QuantisedModel": (q.QuantisedModel, "name input input_scale layers output_scale inputs ending"),
     "TensorType": (q.TensorType, "height width channels element"),

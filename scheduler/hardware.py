@@ -1,5 +1,6 @@
 """The one hardware description that drives the scheduler, the simulator and the RTL."""
 
+import math
 import zlib
 from dataclasses import dataclass, fields
 
@@ -12,6 +13,7 @@ MUX_PATTERNS: dict[str, MuxOptions] = {
     "none": ((0, 0),),
     "look-ahead": ((0, 0), (1, 0), (2, 0)),
     "tensordash": ((0, 0), (1, 0), (1, -1), (1, 1), (1, -3), (2, 0), (2, -2), (2, 2)),
+    "lean": ((0, 0), (1, -1), (2, -5), (3, -2), (3, -1)),
     "depth4": ((0, 0), (1, 0), (1, -1), (1, 1), (2, 3), (2, -2), (3, 0), (3, 5)),
     "depth6": ((0, 0), (1, 0), (1, 1), (2, -1), (2, 2), (3, -3), (4, 4), (5, -5)),
 }
@@ -21,12 +23,18 @@ TILE_QUEUE = 4  # decoded tile instructions
 GROUP_QUEUE = 16  # filter group descriptors
 GENERATOR_STEPS = 16  # weight steps between the loader and the MUX signal generator
 STAGING_ENTRIES = 32  # input-buffer entries between the fetcher and the array
+OPTIONS_A_CYCLE = 4  # that the generator resolves
+OPTIONS_WITH_D = (5, 9)  # MUX sizes whose last option enters each DSP at its D port, and takes no LUT
+LUT_RAM_DEPTH = 64  # what one LUT holds. A deeper queue is block RAM
+MAX_COLUMNS = 64
+MAX_DRAM_BYTES = 4096  # a cycle
+MAX_DRAM_CYCLES = 4096  # of latency
+CREDITS_A_BYTE = 1000  # the DRAM model counts in these, so a cycle's share of the bandwidth need not be whole
 MAX_DEPTH = 8
 MAX_OPTIONS = 16
 
 _POWERS_OF_TWO = {
     "rows": (4, 256),
-    "columns": (2, 64),
     "lanes": (4, 64),
     "refill_words": (1, 8),
     "ports": (1, 8),
@@ -36,8 +44,8 @@ _POWERS_OF_TWO = {
     "queue_beats": (2 * BURST_BEATS, 1 << 13),
     "outstanding_bursts": (1, 64),
 }
-_INTEGERS = {"dram_bytes_per_cycle": (1, 4096), "dram_latency_cycles": (1, 4096)}
-_NOT_IN_PROGRAMS = {"name", "clock_mhz", "board", *_INTEGERS}
+_NUMBERS = {"clock_mhz": (1, 10_000), "dram_gb_per_s": (0.001, 100_000), "dram_latency_ns": (0.1, 10_000_000)}
+_NOT_IN_PROGRAMS = {"name", "board", *_NUMBERS}
 
 
 @dataclass(frozen=True)
@@ -46,34 +54,34 @@ class Hardware:
 
     name: str = "zcu104"
     rows: int = 16  # filters at a time
-    columns: int = 8  # output pixels at a time
+    columns: int = 12  # output pixels at a time
     lanes: int = 16  # multipliers in an element, bytes in a word, and bytes in an AXI port's beat
     mux: MuxOptions = MUX_PATTERNS["depth6"]
     refill_words: int = 2  # words that reach each column's staging window per cycle
     weight_buffer_steps: int = 1024
-    input_buffer_bytes: int = 1 << 20  # both halves
+    input_buffer_bytes: int = 1 << 21  # both halves
     output_buffer_bytes: int = 1 << 19  # both halves
     queue_beats: int = 512  # each of the weight, residual and write queues
     ports: int = 4
     outstanding_bursts: int = 8  # reads, and as many writes
-    dram_bytes_per_cycle: int = 45
-    dram_latency_cycles: int = 64
-    clock_mhz: float = 281.0  # assumed; it only turns cycles into seconds
+    dram_gb_per_s: float = 12.6  # reads and writes together
+    dram_latency_ns: float = 230.0
+    clock_mhz: float = 300.0  # assumed; a faster one leaves DRAM fewer bytes a cycle
     board: str = "zcu104"  # whose resources the design must fit
 
     def __post_init__(self) -> None:
-        for key, (low, high) in (_POWERS_OF_TWO | _INTEGERS).items():
-            value, power = getattr(self, key), key in _POWERS_OF_TWO
+        for key, (low, high) in _POWERS_OF_TWO.items():
+            value = getattr(self, key)
             self._require(
-                type(value) is int and low <= value <= high and not (power and value & (value - 1)),
-                f"{key} must be {'a power of two' if power else 'an integer'} from {low} to {high}, "
-                f"not {value!r}",
+                type(value) is int and low <= value <= high and not value & (value - 1),
+                f"{key} must be a power of two from {low} to {high}, not {value!r}",
             )
-        self._require(isinstance(self.name, str), "name must be text")
         self._require(
-            type(self.clock_mhz) in (int, float) and 1 <= self.clock_mhz <= 10_000,
-            f"clock_mhz must be a number from 1 to 10000, not {self.clock_mhz!r}",
+            type(self.columns) is int and self.columns in range(2, MAX_COLUMNS + 1, 2),
+            f"columns must be an even number from 2 to {MAX_COLUMNS}, not {self.columns!r}",
         )
+        self._require(isinstance(self.name, str), "name must be text")
+        self._check_memory()
         self._require(self.board in tuple(BOARDS), f"board must be one of {', '.join(BOARDS)}")
         self._check_mux()
         self._require(self.refill_words <= self.ports, "refill_words must not exceed ports")
@@ -81,12 +89,28 @@ class Hardware:
         self._require(self.ports <= self.rows <= self.beat_bytes, "rows must be from ports to ports x lanes")
         least_queue = 2 * BURST_BEATS * self.step_beats
         self._require(self.queue_beats >= least_queue, f"queue_beats must be at least {least_queue}")
-        self._require(self.bank_entries >= 1, "input_buffer_bytes must hold two entries for each column")
+        self._require(self.bank_entries >= 1, "input_buffer_bytes must hold two entries in each bank")
         self._require(self.output_words >= 8, "output_buffer_bytes must be at least 16 x rows")
 
     def _require(self, condition: bool, message: str) -> None:
         if not condition:
             raise InputError(f"impossible hardware {self.name!r}: {message}")
+
+    def _check_memory(self) -> None:
+        for key, (low, high) in _NUMBERS.items():
+            value = getattr(self, key)
+            self._require(
+                type(value) in (int, float) and low <= value <= high,
+                f"{key} must be a number from {low} to {high}, not {value!r}",
+            )
+        self._require(
+            0.1 <= self.dram_bytes_per_cycle <= MAX_DRAM_BYTES,
+            f"dram_gb_per_s must come to between 0.1 and {MAX_DRAM_BYTES} bytes a cycle at this clock",
+        )
+        self._require(
+            self.dram_latency_cycles <= MAX_DRAM_CYCLES,
+            f"dram_latency_ns must come to at most {MAX_DRAM_CYCLES} cycles at this clock",
+        )
 
     def _check_mux(self) -> None:
         self._require(
@@ -123,14 +147,19 @@ class Hardware:
         return self.rows // self.ports
 
     @property
-    def generator_cycles(self) -> int:
-        """Cycles per scheduled step: four to resolve the masks, while the last step's weights are picked."""
-        return max(4, self.step_beats)
+    def schedule_cycles(self) -> int:
+        """Cycles to schedule a step: load the masks, resolve the options, find the advance, and move on."""
+        return 3 + max(1, -(-(len(self.mux) - 1) // OPTIONS_A_CYCLE))
 
     @property
-    def adder_levels(self) -> int:
-        """Of the tree that sums an element's lanes; each is a pipeline stage."""
-        return self.lanes.bit_length() - 1
+    def generator_cycles(self) -> int:
+        """Cycles from step to step. One step's weights are picked while the next is scheduled."""
+        return max(self.schedule_cycles, self.step_beats)
+
+    @property
+    def banks(self) -> int:
+        """Banks of the input buffer: one for each column, rounded up to a power of two."""
+        return 1 << (self.columns - 1).bit_length()
 
     @property
     def entry_bytes(self) -> int:
@@ -140,12 +169,25 @@ class Hardware:
     @property
     def bank_entries(self) -> int:
         """Entries in one half of one input bank."""
-        return self.input_buffer_bytes // (2 * self.columns * self.entry_bytes)
+        return self.input_buffer_bytes // (2 * self.banks * self.entry_bytes)
 
     @property
     def output_words(self) -> int:
         """Words of `rows` bytes in one half of the output buffer."""
         return self.output_buffer_bytes // (2 * self.rows)
+
+    @property
+    def dram_credits_per_cycle(self) -> int:
+        return round(self.dram_gb_per_s * 1000 / self.clock_mhz * CREDITS_A_BYTE)
+
+    @property
+    def dram_bytes_per_cycle(self) -> float:
+        return self.dram_credits_per_cycle / CREDITS_A_BYTE
+
+    @property
+    def dram_latency_cycles(self) -> int:
+        """Rounded up, but not for an error in the last digits of a float."""
+        return math.ceil(round(self.dram_latency_ns * self.clock_mhz / 1000, 6))
 
     @property
     def digest(self) -> int:
@@ -158,17 +200,17 @@ PRESETS = {
     hardware.name: hardware
     for hardware in (
         Hardware(),
-        Hardware("kv260", columns=4, mux=MUX_PATTERNS["depth4"], board="kv260"),
+        Hardware("kv260", columns=8, mux=MUX_PATTERNS["lean"], input_buffer_bytes=1 << 20, board="kv260"),
         Hardware(
             "ultra96",
             rows=8,
-            columns=4,
-            mux=MUX_PATTERNS["depth4"],
-            ports=2,
+            columns=10,
+            lanes=8,
+            mux=MUX_PATTERNS["lean"],
             input_buffer_bytes=1 << 18,
             output_buffer_bytes=1 << 17,
-            dram_bytes_per_cycle=16,
-            dram_latency_cycles=48,
+            dram_gb_per_s=3.2,
+            dram_latency_ns=240.0,
             clock_mhz=200.0,
             board="ultra96",
         ),
@@ -184,8 +226,8 @@ PRESETS = {
             queue_beats=64,
             ports=2,
             outstanding_bursts=4,
-            dram_bytes_per_cycle=6,
-            dram_latency_cycles=8,
+            dram_gb_per_s=0.6,
+            dram_latency_ns=80.0,
             clock_mhz=100.0,
             board="ultra96",
         ),

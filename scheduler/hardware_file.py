@@ -9,11 +9,42 @@ from typing import Any
 
 from hasi.errors import InputError
 from hasi.files import read_text
-from hasi.stored import Format
-from scheduler.hardware import MUX_PATTERNS, PRESETS, Hardware
+from hasi.stored import Format, Stored
+from scheduler.hardware import MAX_DRAM_BYTES, MAX_DRAM_CYCLES, MUX_PATTERNS, PRESETS, Hardware
 
-FORMAT = Format("hasi-hardware", "hardware file")
-KEYS = tuple(field.name for field in fields(Hardware))
+# DRAM may also be described in cycles of the design's own clock. Each such key stands for one field.
+IN_CYCLES = {"dram_bytes_per_cycle": "dram_gb_per_s", "dram_latency_cycles": "dram_latency_ns"}
+KEYS = (*(field.name for field in fields(Hardware)), *IN_CYCLES)
+
+# What the presets were in version 1, where that differs from today.
+_LARGE_1 = {
+    "input_buffer_bytes": 1 << 20,
+    "dram_bytes_per_cycle": 45,
+    "dram_latency_cycles": 64,
+    "clock_mhz": 281.0,
+}
+_PRESETS_1: dict[str, Stored] = {
+    "zcu104": _LARGE_1 | {"columns": 8, "mux": "depth6"},
+    "kv260": _LARGE_1 | {"columns": 4, "mux": "depth4"},
+    "ultra96": {
+        "columns": 4,
+        "lanes": 16,
+        "ports": 2,
+        "mux": "depth4",
+        "dram_bytes_per_cycle": 16,
+        "dram_latency_cycles": 48,
+        "clock_mhz": 200.0,
+    },
+    "tiny": {"dram_bytes_per_cycle": 6, "dram_latency_cycles": 8, "clock_mhz": 100.0},
+}
+
+
+def _from_version_1(stored: Stored) -> Stored:
+    """Keeps the design that the file described: what it leaves out comes from its preset as that was."""
+    return _PRESETS_1.get(str(stored.get("base", "zcu104")), {}) | stored
+
+
+FORMAT = Format("hasi-hardware", "hardware file", (_from_version_1,))
 
 
 def load_hardware(source: str | Path) -> Hardware:
@@ -34,8 +65,8 @@ def load_hardware(source: str | Path) -> Hardware:
 
 
 def hardware_from(stored: Mapping[str, Any]) -> Hardware:
-    """Reads a file's keys. People write these files, so one need not name its format, or version 1."""
-    settings = FORMAT.upgrade({"format": FORMAT.name, "version": 1, **stored})
+    """Reads a file's keys. People write these files, so one need not name its format or its version."""
+    settings = FORMAT.upgrade({**FORMAT.header, **stored})
     return _from_settings({key: value for key, value in settings.items() if key not in FORMAT.header})
 
 
@@ -56,7 +87,24 @@ def configure(base: Hardware, settings: Mapping[str, Any]) -> Hardware:
             values["mux"] = MUX_PATTERNS[pattern]
         case [*options]:
             values["mux"] = tuple(tuple(o) if isinstance(o, list) else o for o in options)
+    in_cycles = {key: values.pop(key) for key in IN_CYCLES if key in values}
+    for key, value in in_cycles.items():
+        if IN_CYCLES[key] in values:
+            raise InputError(f"give {IN_CYCLES[key]} or {key}, not both")
+        values[IN_CYCLES[key]] = _in_real_units(key, value, values.get("clock_mhz", base.clock_mhz))
     return replace(base, **values)
+
+
+def _in_real_units(key: str, value: Any, clock_mhz: Any) -> float:
+    """Converts one of `IN_CYCLES` to GB/s or to nanoseconds."""
+    is_latency = key == "dram_latency_cycles"
+    kinds, most = ((int,), MAX_DRAM_CYCLES) if is_latency else ((int, float), MAX_DRAM_BYTES)
+    if type(value) not in kinds or not 1 <= value <= most:
+        kind = "an integer" if is_latency else "a number"
+        raise InputError(f"{key} must be {kind} from 1 to {most}, not {value!r}")
+    if type(clock_mhz) not in (int, float) or not clock_mhz > 0:
+        return 0.0  # `Hardware` refuses that clock first
+    return value * 1000 / clock_mhz if is_latency else value * clock_mhz / 1000
 
 
 def parse_value(text: str) -> Any:

@@ -99,7 +99,9 @@ class Decoder:
             read = partial(
                 _load_whole, bursts, starts.ravel(), filters["threshold"].ravel(), order, reduction
             )
-        first_entries = descriptors["first_entry"].astype(np.int64)[order // rows]
+        first_entries = (
+            descriptors["first_position"][order // rows].astype(np.int64) // settings["entry_step"]
+        )
         return FilterSet(read, filters.ravel()[order], first_entries, members, packed_beats, takes_beat)
 
 

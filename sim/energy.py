@@ -39,7 +39,7 @@ def estimate_energy(layers: Iterable[LayerRun], hardware: Hardware) -> Energy:
         dram_bytes += layer.dram_bytes
     traffic = (  # of the weight, input and output buffers: bytes moved, and the size of one bank
         (steps * hardware.rows * hardware.lanes, hardware.weight_buffer_steps * hardware.lanes),
-        (entries * hardware.columns * hardware.entry_bytes, hardware.input_buffer_bytes // hardware.columns),
+        (entries * hardware.columns * hardware.entry_bytes, hardware.input_buffer_bytes // hardware.banks),
         (2 * stored_beats * hardware.beat_bytes, hardware.output_buffer_bytes // hardware.rows),
     )
     return Energy(

@@ -32,6 +32,12 @@ def _wide_type(dtype: np.dtype) -> np.dtype:
     return np.dtype([(name, np.int64, dtype[name].shape) for name in dtype.names or ()], align=True)
 
 
+_LATENCIES = {
+    "unpacker_latency": latency.unpacker,
+    "generator_latency": latency.generator,
+    "input_buffer_latency": latency.input_buffer,
+    "drain_latency": latency.drain,
+}
 HARDWARE = record_type(
     "rows",
     "columns",
@@ -42,19 +48,18 @@ HARDWARE = record_type(
     "queue_beats",
     "ports",
     "outstanding_bursts",
-    "dram_bytes_per_cycle",
+    "dram_credits_per_cycle",
     "dram_latency_cycles",
     "beat_bytes",
     "step_beats",
     "generator_cycles",
     "entry_bytes",
-    "generator_latency",
-    "drain_latency",
+    *_LATENCIES,
 )
 
 
 def hardware_record(hardware: Hardware) -> Record:
     """Returns what the kernels need of a design, with the latencies that depend on it."""
-    latencies = {"generator_latency": latency.generator(hardware), "drain_latency": latency.drain(hardware)}
-    values = (latencies.get(name) or getattr(hardware, name) for name in HARDWARE.names or ())
+    names = HARDWARE.names or ()
+    values = (_LATENCIES[name](hardware) if name in _LATENCIES else getattr(hardware, name) for name in names)
     return np.array([tuple(values)], HARDWARE)[0]

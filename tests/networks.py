@@ -30,19 +30,19 @@ CRAMPED = replace(
     queue_beats=128,
     outstanding_bursts=2,
 )
-# The presets' proportions and MUX, with a sixteenth of the multipliers.
+# The default preset's proportions and MUX, with a sixteenth of its multipliers.
 SQUARE = replace(
     TINY,
     name="square",
     rows=8,
-    columns=4,
+    columns=6,
     lanes=4,
     ports=4,
     mux=MUX_PATTERNS["depth6"],
     weight_buffer_steps=128,
     input_buffer_bytes=32768,
     output_buffer_bytes=8192,
-    dram_bytes_per_cycle=11,
+    dram_gb_per_s=1.137,
 )
 PLAIN = replace(
     TINY,
@@ -53,7 +53,7 @@ PLAIN = replace(
     refill_words=4,
     mux=MUX_PATTERNS["none"],
     input_buffer_bytes=1 << 17,
-    dram_bytes_per_cycle=45,
+    dram_gb_per_s=4.5,
 )
 BYTES = (Element.INT8, Element.UINT8)
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+from markdown_table import print_table
 
 from hasi.api.deployment.inference import prepare
 from hasi.api.models import load_model
@@ -29,9 +30,9 @@ NO_MUX = replace(BASE, mux=MUX_PATTERNS["none"])
 AHEAD_ONLY = replace(BASE, mux=tuple((step, 0) for step in range(BASE.depth)))
 DENSE = {
     "as built": BASE,
-    "half the DRAM bandwidth": replace(BASE, dram_bytes_per_cycle=22),
+    "half the DRAM bandwidth": replace(BASE, dram_gb_per_s=BASE.dram_gb_per_s / 2),
     "an eighth of each buffer": replace(
-        BASE, input_buffer_bytes=1 << 17, output_buffer_bytes=1 << 16, weight_buffer_steps=128
+        BASE, input_buffer_bytes=1 << 18, output_buffer_bytes=1 << 16, weight_buffer_steps=128
     ),
 }
 # Features are added one by one, then taken away. The values are (hardware, grouping, on-chip thresholds).
@@ -60,10 +61,9 @@ def checked_passes(name: str) -> Callable[..., Layers]:
     @cache
     def run(noisy: bool, hardware: Hardware, grouping: bool = True, on_chip: bool = True) -> Layers:
         scheduler = Scheduler(make_plan(model, hardware), tables)
-        result = simulate(
-            scheduler.program(image, thresholds[noisy], grouping=grouping, on_chip=on_chip), hardware
-        )
-        np.testing.assert_array_equal(result.output, expected[noisy])
+        program = scheduler.program(image, thresholds[noisy], grouping=grouping, on_chip=on_chip)
+        result = simulate(program, hardware)
+        np.testing.assert_array_equal(program.read(result.activations), expected[noisy])
         for layer in result.layers:
             assert layer.cycles * hardware.macs >= layer.active_macs, layer
             assert layer.cycles * hardware.dram_bytes_per_cycle >= layer.dram_bytes, layer
@@ -88,13 +88,6 @@ def stall_rows(name: str, layers: Layers) -> Iterable[list[str]]:
         chosen, total = [layer for layer in layers if op in (None, layer.op)], cycles(layers, op)
         stalls = [sum(layer.stalls[cause] for layer in chosen) for cause in CAUSES[1:]]
         yield [name, op or "all", f"{total:,}", *(f"{n / total:.1%}" for n in (total - sum(stalls), *stalls))]
-
-
-def print_table(title: str, headers: list[str], rows: list[list[str]]) -> None:
-    print(f"{title}\n")
-    for cells in (headers, ["---"] * len(headers), *rows):
-        print("|", " | ".join(cells), "|")
-    print()
 
 
 def main() -> None:

@@ -1,23 +1,24 @@
-"""Each preset's deepest logic path, after Icarus, Verilator and Yosys have accepted its Verilog.
+"""Each preset's resources and logic depth, after Icarus and Verilator have accepted its Verilog.
 
-A latch, a combinational loop or a second driver is an error. The units that have copies start and end in
-registers, so each is mapped once, alone. Everything else is mapped as one flat design.
+A latch, a combinational loop or a second driver is an error. Exits with 1 if a preset does not fit, or is
+deeper than `MAX_LEVELS`.
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
-from functools import cache
+from dataclasses import astuple
 from pathlib import Path
 
-from hw.build import verilog, yosys
+from markdown_table import print_table
+
+from hw.build import verilog
+from hw.build.synthesis import synthesise
 from hw.cosim import tools
 from scheduler.hardware import PRESETS
 
-# The inputs that reach a cell's outputs within a cycle, by the start of its type and of their names.
-THROUGH = {"LUT": "I", "INV": "I", "CARRY": "", "RAM32": "ADDR", "RAM64": "ADDR", "DSP": ""}
+MAX_LEVELS = 6
 
 
 def compile_with_simulators(source: str) -> None:
@@ -28,56 +29,21 @@ def compile_with_simulators(source: str) -> None:
             subprocess.run([tools.find(program), *options, "design.v"], cwd=folder, check=True)
 
 
-def deepest_path(modules: dict[str, str], top: str) -> tuple[int, int, str]:
-    """Its LUTs, its 4-bit carry blocks, and the net that it ends in."""
-    design = "".join(text for name, text in modules.items() if name.split(".")[0] == top)
-    boxes = [text for name, text in modules.items() if "." not in name and name != top == verilog.TOP]
-    commands = [
-        "read_verilog design.v",
-        f"synth_xilinx -family xcup -top {top} -flatten -noiopad -noclkbuf -nowidelut",
-        "check -assert; select -assert-none t:LD*",
-        "write_json netlist.json",
-    ]
-    source = design + "".join(f"(* blackbox *) {text}" for text in boxes)
-    netlist = json.loads(yosys.run(source, commands, "netlist.json"))["modules"][top]
-    drivers = {}
-    for cell in netlist["cells"].values():
-        for kind, prefix in THROUGH.items():
-            if cell["type"].startswith(kind):
-                ports = {"input": [], "output": []}
-                for port, bits in cell["connections"].items():
-                    direction = cell["port_directions"][port]
-                    ports[direction] += bits if direction == "output" or port.startswith(prefix) else []
-                drivers |= dict.fromkeys(ports["output"], (kind, ports["input"]))
-
-    @cache
-    def depth(bit: int) -> tuple[int, int]:
-        if bit not in drivers:
-            return 0, 0
-        kind, inputs = drivers[bit]
-        luts, carries = max(map(depth, inputs), default=(0, 0))
-        return luts + (kind not in ("CARRY", "DSP")), carries + (kind == "CARRY")
-
-    end = max(drivers, key=depth, default=None)
-    flops = [cell["connections"] for cell in netlist["cells"].values() if cell["type"].startswith("FD")]
-    bits = {end, *(flop["Q"][0] for flop in flops if [end] in flop.values())}
-    names = [
-        name for name, net in netlist["netnames"].items() if not net["hide_name"] and bits & {*net["bits"]}
-    ]
-    return *depth(end), min(names, key=len, default=top)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=list(PRESETS))
-    sys.setrecursionlimit(10_000)
+    rows, missed = [], False
     for name in parser.parse_args().presets:
-        source = verilog.accelerator(PRESETS[name])
-        compile_with_simulators(source)
-        modules = verilog.modules(source)
-        tops = [top for top in modules if "." not in top and "ram_style" not in modules[top]]
-        luts, carries, net = max(deepest_path(modules, top) for top in tops)
-        print(f"{name}: {luts} LUTs and {carries} carry blocks, ending in {net}", flush=True)
+        compile_with_simulators(verilog.accelerator(PRESETS[name]))
+        result = synthesise(PRESETS[name])
+        pairs = zip(astuple(result.used), astuple(result.budget), strict=True)
+        cells = [f"{used:,g} / {budget:,}" for used, budget in pairs]
+        rows.append([name, str(PRESETS[name].macs), *cells, str(result.logic_levels), f"{result.fan_out:,}"])
+        missed |= bool(result.exceeded) or result.logic_levels > MAX_LEVELS
+    print_table(
+        "Presets", ["Preset", "MACs", "LUT", "FF", "DSP", "BRAM36", "URAM", "LUT levels", "Fan-out"], rows
+    )
+    sys.exit(int(missed))
 
 
 if __name__ == "__main__":

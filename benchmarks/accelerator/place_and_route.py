@@ -35,7 +35,10 @@ def main() -> None:
         "--seed",
         parser.parse_args().seed,
     ]
-    commands = ["read_verilog design.v", f"synth_ecp5 -top {verilog.TOP} -json netlist.json"]
+    commands = [
+        "read_verilog -DDYSCNN_PORTABLE design.v",
+        f"synth_ecp5 -top {verilog.TOP} -json netlist.json",
+    ]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "netlist.json").write_text(
             yosys.run(verilog.accelerator(REDUCED), commands, "netlist.json")

@@ -10,7 +10,7 @@ from hasi.cli.output import Output, progress_bar
 
 
 def synth(hardware: options.Hardware = "zcu104", json: options.Json = None) -> None:
-    """Count each unit's resources with Yosys. Exits with 1 if the design does not fit its board."""
+    """Count resources and logic levels with Yosys. Exits with 1 if the design does not fit its board."""
     from hasi.api import synth as api
     from scheduler.hardware_file import load_hardware
 
@@ -35,6 +35,8 @@ def synth(hardware: options.Hardware = "zcu104", json: options.Json = None) -> N
     output.print_facts(
         Hardware=f"{design.name}, on the {design.board} with 80% of its LUTs",
         Method="Yosys synth_xilinx, unit by unit; Vivado's counts will differ",
+        Depth=f"at most {result.logic_levels} LUTs between registers, ending in {result.deepest_path}",
+        **{"Fan-out": f"at most {result.fan_out:,} pins, on {result.widest_net}"},
         Result=verdict,
     )
     if exceeded:

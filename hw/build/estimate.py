@@ -1,17 +1,26 @@
 """A closed-form estimate of resource use, to refuse a hopeless design before it is elaborated.
 
-RAM and DSP counts follow the shapes in `hw.rtl`. LUT costs are rough: they are fitted to the presets.
+Memories, DSPs, multiplexers and the grid's adders follow the shapes in `hw.rtl`. The LUTs of the other logic
+are constants, read from Yosys's counts of the presets' units.
 """
 
 from dataclasses import dataclass
 from math import ceil
 
+from scheduler import latency
 from scheduler.boards import BOARDS, LUT_SHARE, Resources
-from scheduler.hardware import BURST_BEATS, STAGING_ENTRIES, Hardware
+from scheduler.hardware import (
+    BURST_BEATS,
+    GENERATOR_STEPS,
+    LUT_RAM_DEPTH,
+    OPTIONS_WITH_D,
+    STAGING_ENTRIES,
+    Hardware,
+)
+from scheduler.program.format import TABLE_BEATS
 
 HP_PORTS = 4
 HP_PORT_BITS = 128
-_LUT_RAM_DEPTH = 64  # a memory no deeper than this is made of LUTs
 _BRAM18_SHAPES = ((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1))  # (depth, bits)
 _URAM_SHAPE = (4096, 72)
 # How many times its budget an estimate may be while Vivado, which maps differently, might still succeed.
@@ -31,13 +40,16 @@ class Demand:
 def estimate(hw: Hardware) -> dict[str, Demand]:
     """Returns what the design asks of its board, by resource. BRAM is in 36 Kb blocks."""
     budget = BOARDS[hw.board].budget
-    in_uram, others = (_buffers(hw), _queues(hw)) if budget.uram else ([], _buffers(hw) + _queues(hw))
-    in_luts = [memory for memory in others if memory[1] <= _LUT_RAM_DEPTH]
-    in_bram = [memory for memory in others if memory[1] > _LUT_RAM_DEPTH]
+    queues = _queues(hw)
+    in_uram = _buffers(hw) if budget.uram else []
+    in_bram = _tables(hw) + [memory for memory in queues if memory[1] > LUT_RAM_DEPTH]
+    in_bram += [] if budget.uram else _buffers(hw)
+    in_luts = [memory for memory in queues if memory[1] <= LUT_RAM_DEPTH]
+    stacked_uram = sum(n * bits * _mux(ceil(depth / _URAM_SHAPE[0])) for n, depth, bits in in_uram)
     used = Resources(
-        lut=_logic_luts(hw) + sum(map(_ram_luts, in_luts)),
+        lut=sum(unit_luts(hw).values()) + sum(map(_ram_luts, in_luts)) + stacked_uram,
         ff=0,  # never the limit
-        dsp=_dsps(hw),
+        dsp=hw.macs // 2 + 4 * hw.rows,  # two columns share one; a row has two to requantise and two to store
         bram=sum(min(_blocks(m, shape) for shape in _BRAM18_SHAPES) for m in in_bram) / 2,
         uram=sum(_blocks(memory, _URAM_SHAPE) for memory in in_uram),
     )
@@ -53,14 +65,74 @@ def estimate(hw: Hardware) -> dict[str, Demand]:
     return demands
 
 
+def unit_luts(hw: Hardware) -> dict[str, int]:
+    """Returns the LUTs of the larger units, and of all the `control` around them."""
+    entry_bits, pairs = 8 * hw.entry_bytes, hw.columns // 2
+    distances = [4**stage for stage in range(latency.selection(hw.banks))]
+    selectors = sum(min(hw.banks, hw.columns + distance - 1) for distance in distances)
+    result_muxes = sum(ceil(hw.columns / 4 ** (stage + 1)) for stage in range(latency.selection(hw.columns)))
+    return {
+        "grid": pairs * (hw.rows * _element_pair(hw) + _staging(hw)) + 32 * hw.rows * result_muxes,
+        "generator": _generator(hw),
+        "unpacker": 200 + hw.beat_bytes * (32 + 8 * latency.selection(hw.beat_bytes)),
+        "weight_loader": 400 + 18 * hw.rows + 8 * hw.beat_bytes,
+        "input_loader": 675 + entry_bits * _mux(hw.ports // hw.refill_words),
+        "input_buffer": selectors * entry_bits + 12 * hw.banks,
+        "fetcher": 540 + 250 * hw.columns,
+        "drain": 234 * hw.rows,
+        "output_buffer": 33 * hw.rows,
+        "store_lanes": 222 * hw.rows + 8 * hw.rows * _mux(hw.beat_bytes // hw.rows) + 2 * hw.beat_bytes,
+        "writer": 550 + 50 * hw.ports + 9 * hw.beat_bytes,
+        "control": 2250 + 100 * hw.ports,
+    }
+
+
+def _element_pair(hw: Hardware) -> int:
+    """Returns an 18-bit MUX for each lane, and for each column an adder tree and an accumulator."""
+    options = len(hw.mux) - (len(hw.mux) in OPTIONS_WITH_D)
+    mux = _mux(options) - sum(first + 6 <= options for first in (0, 8))  # less those that a MUXF7 joins
+    return 18 * hw.lanes * mux + 2 * (32 + 19 * (hw.lanes // 4 - 1))
+
+
+def _staging(hw: Hardware) -> int:
+    """Returns the ring's read ports, the multiplexers that align its words, and the borrows."""
+    steps, word_bits = {step for step, _ in hw.mux}, 18 * hw.lanes
+    reads = len({step // hw.refill_words for step in steps}) * hw.refill_words
+    aligning = len(steps) * word_bits * _mux(hw.refill_words)
+    return _ram_luts((reads, STAGING_ENTRIES, word_bits)) + aligning + 12 * hw.entry_bytes
+
+
+def _generator(hw: Hardware) -> int:
+    """Returns the rings of weights and masks, the MUX that picks weights, and each mask bit's logic."""
+    options, steps = len(hw.mux), len({step for step, _ in hw.mux})
+    rings = _ram_luts((steps, GENERATOR_STEPS * hw.step_beats, 8 * hw.beat_bytes))
+    rings += _ram_luts((hw.depth * hw.step_beats, GENERATOR_STEPS, hw.beat_bytes))
+    picking = hw.beat_bytes * (8 * _mux(options) + (1 + _select_bits(hw)) * _mux(hw.step_beats))
+    per_mask = 1.5 * hw.depth + 2 * (options - 1) + 4 * (hw.schedule_cycles - 4)
+    return 200 + rings + picking + round(per_mask * hw.rows * hw.lanes)
+
+
+def _mux(choices: int) -> int:
+    """Returns the LUTs for one bit of a multiplexer."""
+    return ceil((choices - 1) / 3)
+
+
 def _buffers(hw: Hardware) -> list[_Memory]:
-    """The input banks and the output lanes. A lane's eight byte enables take nine bits each."""
-    return [(hw.columns, 2 * hw.bank_entries, 8 * hw.entry_bytes), (hw.rows, 2 * hw.output_words // 8, 72)]
+    """Returns the input banks and the output lanes. A lane's eight byte enables take nine bits each."""
+    return [(hw.banks, 2 * hw.bank_entries, 8 * hw.entry_bytes), (hw.rows, 2 * hw.output_words // 8, 72)]
+
+
+def _tables(hw: Hardware) -> list[_Memory]:
+    """Returns what is always in block RAM: the weight buffer, its controls, and the look-up tables."""
+    return [
+        (hw.step_beats, hw.weight_buffer_steps, hw.beat_bytes * (8 + _select_bits(hw))),
+        (1, hw.weight_buffer_steps, 1 + 2 * hw.depth.bit_length()),
+        (hw.rows, TABLE_BEATS, 8),
+    ]
 
 
 def _queues(hw: Hardware) -> list[_Memory]:
     return [
-        (hw.step_beats, hw.weight_buffer_steps, hw.beat_bytes * (8 + _select_bits(hw))),  # weight buffer
         (2, hw.queue_beats, 8 * hw.beat_bytes),  # weights and residuals
         (hw.ports, hw.queue_beats, 9 * hw.lanes),  # writes
         (hw.ports, hw.outstanding_bursts * BURST_BEATS, 8 * hw.lanes),  # reads
@@ -77,23 +149,5 @@ def _blocks(memory: _Memory, shape: tuple[int, int]) -> int:
 
 
 def _ram_luts(memory: _Memory) -> int:
-    """Eight LUTs hold 32 x 14 bits or 64 x 7."""
+    """Returns a distributed RAM's LUTs, of which eight hold 32 x 14 bits or 64 x 7."""
     return 8 * min(_blocks(memory, shape) for shape in ((32, 14), (64, 7)))
-
-
-def _dsps(hw: Hardware) -> int:
-    """Two columns share a multiplier. A row has two to requantise and two on the store path."""
-    return hw.macs // 2 + 4 * hw.rows
-
-
-def _logic_luts(hw: Hardware) -> int:
-    """A MAC's 9-bit MUX and its share of the adders, the staging windows, each column and each row."""
-    mux_luts_per_bit = ceil((len(hw.mux) - 1) / 3)
-    staging_reads = ceil((hw.depth - 1) / hw.refill_words) + 1
-    return (
-        hw.macs * (9 * mux_luts_per_bit + 20)
-        + _ram_luts((staging_reads * hw.columns // 2, STAGING_ENTRIES, 18 * hw.entry_bytes))
-        + 9 * hw.lanes * hw.depth * hw.columns
-        + 56 * hw.lanes * hw.columns
-        + 144 * hw.lanes * hw.rows
-    )

@@ -17,15 +17,27 @@ TOP = "dyscnn"
 _MEMORY_CONTENTS = re.compile(r"^  initial begin\n(?:    .*\[\d+\] = .*;\n)+  end\n", re.MULTILINE)
 # Amaranth names an array's elements `\word[3] `, which Yosys's LUT mapper confuses with bit 3 of `word`.
 _ELEMENT_NAME = re.compile(r"\\\S*\[\S*")
+# Vivado and Yosys define SYNTHESIS, and simulators do not.
+_EITHER_FORM = """`ifdef SYNTHESIS
+`ifndef DYSCNN_PORTABLE
+`define DYSCNN_PRIMITIVES
+`endif
+`endif
+`ifndef DYSCNN_PRIMITIVES
+{}`else
+{}`endif
+"""
 _MODULE = re.compile(r"^module \\?([\w.$]+) ?\(.*?^endmodule\n", re.MULTILINE | re.DOTALL)
 
 
 def convert(unit: wiring.Component, name: str) -> str:
     """Returns Verilog-2005 for the module `name` and all that it instantiates, free of local paths."""
-    copied: dict[str, wiring.Component] = {}
+    copied: dict[str, tuple[wiring.Component, ...]] = {}
     with cache_for_tools():
         texts = [verilog.convert(unit, name=name, platform=copied, emit_src=False)]
-        texts += [verilog.convert(part, name=module, emit_src=False) for module, part in copied.items()]
+        for module, forms in copied.items():
+            portable, *primitives = (verilog.convert(form, name=module, emit_src=False) for form in forms)
+            texts.append(_EITHER_FORM.format(portable, *primitives) if primitives else portable)
     text = _MEMORY_CONTENTS.sub("", "\n".join(texts))
     return _ELEMENT_NAME.sub(lambda name: name[0].replace("[", ".").replace("]", ""), text)
 
@@ -42,5 +54,11 @@ def accelerator(hardware: Hardware) -> str:
 
 
 def modules(source: str) -> dict[str, str]:
-    """Returns each module's text, by name."""
+    """Returns each module's text, by name. Of two forms it is the later, which synthesis uses."""
     return {match[1]: match[0] for match in _MODULE.finditer(source)}
+
+
+def ports_only(module: str) -> str:
+    """Returns a module's text without its body."""
+    ports = re.findall(r"^  (?:input|output) .*\n", module, re.MULTILINE)
+    return "".join([module[: module.index(";") + 1], "\n", *ports, "endmodule\n"])

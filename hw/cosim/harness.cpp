@@ -1,6 +1,6 @@
 // Runs the Verilated accelerator against the DRAM model of sim/timing/dram.py. hw/cosim/harness.py drives it.
 //
-// Arguments: DRAM's bytes per cycle, and its latency in cycles.
+// Arguments: the credit that a beat costs, the credit that DRAM gains in a cycle, and its latency in cycles.
 // Each line of standard input is a command, and is answered by one number on standard output:
 //   map BASE BYTES       make dram.bin the memory at that address
 //   write OFFSET VALUE   write a register; answers with the cycle in which a start would take effect
@@ -44,7 +44,7 @@ struct Port {
 
 class Bench {
   public:
-    Bench(int64_t bytes_per_cycle, uint64_t latency) : bytes_per_cycle_(bytes_per_cycle), latency_(latency) {
+    Bench(int64_t price, int64_t income, uint64_t latency) : price_(price), income_(income), latency_(latency) {
         top_.s_axi_awvalid = top_.s_axi_wvalid = top_.s_axi_arvalid = 0;
         top_.s_axi_bready = top_.s_axi_rready = 1;
         top_.s_axi_wstrb = 15;
@@ -126,7 +126,7 @@ class Bench {
         // The ports are served in lockstep, so the first speaks for all.
         const Port& first = ports_[0];
         bool pending = !first.reads.empty() || !first.writes.empty();
-        credit_ = pending ? std::min(credit_, kBeat - 1) + bytes_per_cycle_ : 0;
+        credit_ = pending ? std::min(credit_, price_ - 1) + income_ : 0;
         bool answer = !first.answers.empty() && first.answers.front().ready <= now_;
         bool write = top_.m_axi0_wvalid && spend();
         bool read = !first.reads.empty() && first.reads.front().ready <= now_ && spend();
@@ -146,8 +146,8 @@ class Bench {
     }
 
     bool spend() {
-        if (credit_ < kBeat) return false;
-        credit_ -= kBeat;
+        if (credit_ < price_) return false;
+        credit_ -= price_;
         return true;
     }
 
@@ -187,12 +187,11 @@ class Bench {
         ++now_;
     }
 
-    static constexpr int64_t kBeat = PORT_COUNT * LANES;
     Vdyscnn top_;
     Port ports_[PORT_COUNT];
     uint8_t *memory_ = nullptr, outside_[LANES] = {};
     uint64_t base_ = 0, size_ = 0, now_ = 0;
-    int64_t bytes_per_cycle_, credit_ = 0;
+    int64_t price_, income_, credit_ = 0;
     uint64_t latency_;
     std::ofstream bursts_{"bursts.bin", std::ios::binary}, layers_{"layers.bin", std::ios::binary};
 #if VM_TRACE
@@ -206,7 +205,7 @@ int main(int, char** arguments) {
     Verilated::randReset(2);  // RAM starts with noise in it
     Verilated::randSeed(1);
     Verilated::traceEverOn(VM_TRACE);
-    Bench bench(std::stoll(arguments[1]), std::stoull(arguments[2]));
+    Bench bench(std::stoll(arguments[1]), std::stoll(arguments[2]), std::stoull(arguments[3]));
     for (std::string command; std::cin >> command;) {
         uint64_t first, second, answer = 0;
         std::cin >> first;

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hasi.files import write_whole
 from hw.driver import point_at
 from hw.register_map import OFFSETS, Control, Error
-from scheduler.hardware import Hardware
+from scheduler.hardware import CREDITS_A_BYTE, Hardware
 from scheduler.program.image import Bytes, Program
 
 BASE = 0x8_0000_3000  # above 4 GB and only just aligned, so that address arithmetic is exercised
@@ -58,7 +58,8 @@ class Harness:
 @contextmanager
 def launch(executable: Path, hardware: Hardware) -> Iterator[Harness]:
     """`executable` comes from `hw.cosim.verilator.build`."""
-    command = [str(executable), str(hardware.dram_bytes_per_cycle), str(hardware.dram_latency_cycles)]
+    dram = hardware.beat_bytes * CREDITS_A_BYTE, hardware.dram_credits_per_cycle, hardware.dram_latency_cycles
+    command = [str(executable), *map(str, dram)]
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(

@@ -17,7 +17,7 @@ HARNESS = Path(__file__).with_name("harness.cpp")
 # variables and its functions cut short, the copies come out identical and are merged, to a tenth of the code.
 _CONFIGURATION = "`verilator_config\n" + "".join(
     f'public_flat_rw -module "dyscnn_element_pair" -var "{port}"\n'
-    for port in ("window", "step", "add", "finish", "clear", "shift", "next_result")
+    for port in ("window", "step", "add", "finish", "clear")
 )
 
 

@@ -12,10 +12,11 @@ from scheduler.hardware import STAGING_ENTRIES, Hardware
 
 
 class ArrayControl(wiring.Component):
-    """Issues a step when it is `present`, its words are staged and a half of the output buffer is free.
+    """Takes a step when it is `present`, its words are staged and a half of the output buffer is free.
 
-    A reduction's last step also waits until the results before it have left the grid. From the next cycle,
-    `drains` has one operation for each column, or four when results are int32.
+    A reduction's last step also waits until the results before it have left the grid. `take` is decided
+    within the cycle, and only the weight buffer sees it. Other units get `issue`, `latency.ISSUE` cycles
+    later. From then on, `drains` has one operation for each column, or four when results are int32.
     """
 
     def __init__(self, hw: Hardware) -> None:
@@ -28,6 +29,7 @@ class ArrayControl(wiring.Component):
                 "control": In(self._layouts.control),
                 "entry_staged": In(1),
                 "stored": In(1),
+                "take": Out(1),
                 "issue": Out(Flow(self._layouts.issue)),
                 "drains": Out(Flow(self._layouts.drain)),
             }
@@ -38,7 +40,7 @@ class ArrayControl(wiring.Component):
         fields = tuple(self._layouts.reduction.members)
         reductions = small_queue(m, "reduction_queue", self.reductions, STAGING_ENTRIES, fields)
         reduction, half = reductions.payload, Signal()
-        used = Mux(issue.valid, control.advance, 0)
+        used = Mux(self.take, control.advance, 0)
         staged = credit_counter(
             m, STAGING_ENTRIES * hw.refill_words, self.entry_staged * hw.refill_words, used
         )
@@ -47,31 +49,39 @@ class ArrayControl(wiring.Component):
         column, byte, leaving = Signal(range(hw.columns)), Signal(2), Signal(self._layouts.reduction)
         address = Signal(self._layouts.output_address)
         wide = register(m, self.layer.conv_element == Element.INT32)
-        drain_ends = wire(m, drain.shifts & column.all())
+        column_ends = wire(m, ~wide | byte.all())
+        last_column = wire(m, column == hw.columns - 1)
+        drain_ends = wire(m, column_ends & last_column)
         m.d.comb += [
             drain.address.eq(address),
             drain.byte.eq(byte),
             drain.writes.eq(column < leaving.pixels),
-            drain.shifts.eq(~wide | byte.all()),
+            drain.column.eq(column),
             drain.ends_group.eq(drain_ends & leaving.ends_group),
             drain.ends_tile.eq(drain_ends & leaving.ends_tile),
         ]
         with m.If(self.drains.valid):
             m.d.sync += [byte.eq(byte + wide), self.drains.valid.eq(~drain_ends)]
-            with m.If(drain.shifts):
-                m.d.sync += [column.eq(column + 1), address.eq(address + self.layer.pixel_words)]
+            with m.If(column_ends):
+                m.d.sync += [
+                    column.eq(Mux(last_column, 0, column + 1)),
+                    address.eq(address + self.layer.pixel_words),
+                ]
 
         results_free = Signal(init=1)  # from a drain's last cycle on
-        with m.If(Mux(wide, column.all() & (byte == 2), column == hw.columns - 2) & self.drains.valid):
+        with m.If(Mux(wide, last_column & (byte == 2), column == hw.columns - 2) & self.drains.valid):
             m.d.sync += results_free.eq(1)
         m.d.comb += [
-            issue.valid.eq(
-                self.present & (staged >= control.needed) & (unstored != 2) & (results_free | ~control.last)
+            self.take.eq(
+                self.present & (staged >= control.needed) & ~unstored[1] & (results_free | ~control.last)
             ),
+            reductions.ready.eq(self.take & control.last),
+        ]
+        m.d.sync += [
+            issue.valid.eq(self.take),
             issue.payload.advance.eq(control.advance),
             issue.payload.last.eq(control.last),
             issue.payload.frees.eq(reduction.ends_group),
-            reductions.ready.eq(issue.valid & control.last),
         ]
         with m.If(reductions.ready):
             m.d.sync += [self.drains.valid.eq(1), leaving.eq(reduction), half.eq(half ^ reduction.ends_tile)]

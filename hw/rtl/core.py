@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from hw.register_map import Error
 from hw.rtl import axi
+from hw.rtl.arbiter import CLIENTS, Arbiter
 from hw.rtl.array import ArrayControl
 from hw.rtl.descriptors import Descriptors
 from hw.rtl.drain import Drain
@@ -17,7 +18,7 @@ from hw.rtl.grid import Grid
 from hw.rtl.input_buffer import InputBuffer
 from hw.rtl.input_loader import InputLoader
 from hw.rtl.output_buffer import OutputBuffer
-from hw.rtl.reader import Reader, arbitrate
+from hw.rtl.reader import Reader
 from hw.rtl.registers import Registers
 from hw.rtl.residual import Residual
 from hw.rtl.sequencer import Sequencer
@@ -49,6 +50,7 @@ class Core(wiring.Component):
         m, hw = Module(), self._hw
         m.submodules.registers = registers = Registers(hw)
         m.submodules.sequencer = sequencer = Sequencer(hw)
+        m.submodules.arbiter = arbiter = Arbiter(hw)
         m.submodules.reader = reader = Reader(hw)
         datapath: dict[str, Any] = {
             "descriptors": (descriptors := Descriptors(hw)),
@@ -88,19 +90,10 @@ class Core(wiring.Component):
         ):
             connect(m, inner, flipped(outer))
         connect(m, reader.delivery, sequencer.delivery)
-        arbitrate(
-            m,
-            reader.requests,
-            [
-                (sequencer.requests, 1),
-                (descriptors.requests, 1),
-                (input_loader.requests, input_loader.urgent),
-                (residual.requests, 1),
-                (weight_loader.requests, 1),
-                (input_loader.requests, 1),
-            ],
-        )
+        for name in CLIENTS:
+            connect(m, (datapath | {"sequencer": sequencer})[name].requests, getattr(arbiter, name))
         for source, sink in (
+            (arbiter.granted, reader.requests),
             (weight_loader.beats, unpacker.beats),
             (unpacker.words, generator.words),
             (generator.steps, weight_buffer.steps),
@@ -108,6 +101,7 @@ class Core(wiring.Component):
             (fetcher.reads, input_buffer.reads),
             (input_buffer.entries, grid.entries),
             (fetcher.reductions, array.reductions),
+            (fetcher.reductions, weight_buffer.reductions),
             (array.drains, drain.drains),
             (drain.writes, output_buffer.writes),
             (store.taps, store_lanes.taps),
@@ -119,8 +113,9 @@ class Core(wiring.Component):
             # Data
             array.present.eq(weight_buffer.present),
             array.control.eq(weight_buffer.control),
+            weight_buffer.take.eq(array.take),
             grid.step.eq(weight_buffer.step),
-            grid.shift.eq(drain.shift),
+            grid.column.eq(array.drains.payload.column),
             drain.sums.eq(grid.sums),
             output_buffer.address.eq(store.taps.payload.address),
             store_lanes.word.eq(output_buffer.word),
@@ -129,7 +124,9 @@ class Core(wiring.Component):
             array.entry_staged.eq(input_buffer.entries.valid),
             store.drained.eq(drain.tile_drained),
             store.residual_arrived.eq(residual.arrived),
+            arbiter.urgent.eq(input_loader.urgent),
             # Room that is free again
+            arbiter.free.eq(reader.free),
             descriptors.drained.eq(drain.group_drained),
             unpacker.freed.eq(generator.freed),
             generator.step_freed.eq(array.issue.valid & array.issue.payload.frees),

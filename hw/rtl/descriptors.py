@@ -47,13 +47,15 @@ class Descriptors(wiring.Component):
 
         fetched = Signal(8 * beats * hw.beat_bytes, reset_less=True)
         arrived = arrives(self.delivery, Client.DESCRIPTOR)
-        with m.If(arrived):
+        with m.If(
+            self.delivery.valid
+        ):  # of any client: a burst is never split, and this enable is a register
             m.d.sync += fetched.eq(Cat(fetched[8 * hw.beat_bytes :], self.delivery.payload.data))
         m.d.sync += self.groups.valid.eq(arrived & self.delivery.payload.last)
         descriptor, sent = data.View(layout_of(format.descriptor_dtype(hw)), fetched), self.groups.payload
         m.d.comb += [
             sent.packed_beats.eq(descriptor.packed_beats),
-            sent.first_entry.eq(descriptor.first_entry),
+            sent.first_position.eq(descriptor.first_position),
         ]
         for field in format.FILTER.names or ():
             m.d.comb += [sent[field][row].eq(descriptor.filters[row][field]) for row in range(hw.rows)]

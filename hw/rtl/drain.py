@@ -59,7 +59,6 @@ class Drain(wiring.Component):
                 "groups": In(Flow(self._layouts.group)),
                 "drains": In(Flow(self._layouts.drain)),
                 "sums": In(self._layouts.sums),
-                "shift": Out(1),
                 "writes": Out(Flow(self._layouts.output_write)),
                 "group_drained": Out(1),
                 "tile_drained": Out(1),
@@ -69,10 +68,9 @@ class Drain(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, hw, write = Module(), self._hw, self.writes.payload
         groups = group_queue(m, self.groups, "bias", "multiplier", "shift", "word")
-        valid = delay(m, self.drains.valid, latency.grid(hw) - 1, reset=True)
-        drain, group = delay(m, self.drains.payload, latency.grid(hw) - 1), groups.payload
+        valid = delay(m, self.drains.valid, latency.grid(hw), reset=True)
+        drain, group = delay(m, self.drains.payload, latency.grid(hw)), groups.payload
         m.d.comb += [
-            self.shift.eq(valid & drain.shifts),
             groups.ready.eq(valid & drain.ends_group),
             self.writes.valid.eq(delay(m, valid & drain.writes, latency.REQUANTISE, reset=True)),
             self.group_drained.eq(delay(m, groups.ready, latency.REQUANTISE, reset=True)),

@@ -8,17 +8,18 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import COORDINATE, LAYER, TILE, Flow, Layouts
-from hw.rtl.parts import Loop, credit_counter, register, wire
+from hw.rtl.parts import Loop, credit_counter, delay, register, wire
 from hw.rtl.phases import PhaseCounter
 from hw.rtl.queues import group_queue, tile_queue
+from scheduler import latency
 from scheduler.hardware import STAGING_ENTRIES, Hardware
 
 
 class Fetcher(wiring.Component):
     """Reads an entry a cycle while the staging windows have room; each `issue` returns some words.
 
-    It spends one cycle starting each group, once the tile is `loaded`. Latency: 1, to `reads`, and from a
-    reduction's first read to `reductions`.
+    It spends one cycle starting each group, once the tile is `loaded`. Latency: `latency.FETCHER` to `reads`,
+    1 from a reduction's first fetch to `reductions`, and `latency.REPORT` from a tile's last to `fetched`.
     """
 
     def __init__(self, hw: Hardware) -> None:
@@ -41,7 +42,7 @@ class Fetcher(wiring.Component):
         tiles = tile_queue(
             m, self.tiles, "input_size", "origin", "origin_phase", "origin_position", "pixels", "groups"
         )
-        groups, tile = group_queue(m, self.groups, "first_entry"), tiles.payload
+        groups, tile = group_queue(m, self.groups, "first_position"), tiles.payload
         active, fetch, half = Signal(), Signal(), Signal()
         entry, group, taps = Loop(m, layer.tap_entries), Signal(16), [Loop(m, size) for size in layer.kernel]
         position, pixels_left = Signal(layouts.position), Signal(layouts.pixels)
@@ -49,10 +50,7 @@ class Fetcher(wiring.Component):
         loaded = credit_counter(m, 2, self.loaded, self.fetched)
         used = Mux(self.issue.valid, self.issue.payload.advance, 0)
         staged = credit_counter(m, STAGING_ENTRIES * hw.refill_words, fetch * hw.refill_words, used)
-        m.d.comb += [
-            fetch.eq(active & register(m, staged <= (STAGING_ENTRIES - 2) * hw.refill_words)),
-            tiles.ready.eq(self.fetched),
-        ]
+        m.d.comb += fetch.eq(active & register(m, staged <= (STAGING_ENTRIES - 2) * hw.refill_words))
 
         offsets = [Signal(COORDINATE, name=f"offset{axis}") for axis in (0, 1)]
         phases = [
@@ -95,7 +93,7 @@ class Fetcher(wiring.Component):
                 m.d.sync += next_tap(axis)
         with m.If(~active):
             pixels = tile.pixels[: len(pixels_left)]
-            m.d.sync += [active.eq((loaded != 0) & groups.valid), position.eq(tile.origin_position)]
+            m.d.sync += [active.eq((loaded > self.fetched) & groups.valid), position.eq(tile.origin_position)]
             m.d.sync += [pixels_left.eq(pixels), first_pixels.eq(1), last_pixels.eq(pixels <= hw.columns)]
             m.d.sync += place_columns(homes)
         with m.Elif(ends_reduction):
@@ -107,8 +105,9 @@ class Fetcher(wiring.Component):
             m.d.sync += place_columns(next_corners)
         m.d.comb += [
             groups.ready.eq(ends_reduction & last_pixels),
-            self.fetched.eq(groups.ready & last_group),
+            tiles.ready.eq(groups.ready & last_group),
         ]
+        m.d.comb += self.fetched.eq(delay(m, tiles.ready, latency.REPORT, reset=True))
         with m.If(groups.ready):
             m.d.sync += [group.eq(Mux(last_group, 0, group + 1)), half.eq(half ^ last_group)]
 
@@ -121,22 +120,21 @@ class Fetcher(wiring.Component):
             reduction.ends_tile.eq(last_pixels & last_group),
         ]
 
-        place, read = Signal(layouts.place), self.reads.payload
-        m.d.comb += [
-            place.position.eq(position + phases[0].position + phases[1].position),
-            place.entry.eq(groups.payload.first_entry + entry.index),
-            place.half.eq(half),
-            read.place.eq(register(m, place)),
-        ]
-        m.d.sync += self.reads.valid.eq(fetch)
+        read = self.reads.payload
+        entry_position = entry.times(layer.entry_step, layouts.position)
+        of_pixel = register(m, position + phases[0].position + phases[1].position, layouts.position)
+        of_half = Mux(half, hw.bank_entries * hw.banks, 0)
+        of_entry = register(m, groups.payload.first_position + entry_position + of_half, layouts.position)
+        m.d.comb += read.position.eq(register(m, of_pixel + of_entry, layouts.position))
+        m.d.comb += self.reads.valid.eq(delay(m, fetch, latency.FETCHER, reset=True))
         size = register(m, tile.input_size)
         for column, corner in enumerate(corners):
             y, x = (register(m, corner[axis] + offsets[axis], COORDINATE).as_unsigned() for axis in (0, 1))
-            m.d.comb += read.inside[column].eq((y < size[0]) & (x < size[1]))
+            m.d.comb += read.inside[column].eq(register(m, (y < size[0]) & (x < size[1])))
         return m
 
     def _mover(self, m: Module, down: Any, across: Any) -> Callable[[Any], list[Any]]:
-        """From a pixel of the grid to a later one, which may lie in the next row. All are input pixels."""
+        """Returns a function from a pixel of the grid to a later one, which may lie in the next row."""
         span = self.layer.row_span
         limit, lower, back = (
             register(m, v, COORDINATE) for v in (span - across, down + self.layer.stride[0], across - span)

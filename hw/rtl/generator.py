@@ -10,16 +10,17 @@ from hw.rtl.layouts import LAYER, Flow, Layouts
 from hw.rtl.mux import look_ahead_mux
 from hw.rtl.parts import choose, credit_counter, delay, register, wire
 from hw.rtl.ram import add_memory
-from scheduler.hardware import GENERATOR_STEPS, Hardware
+from scheduler.hardware import GENERATOR_STEPS, OPTIONS_A_CYCLE, Hardware
 
 
 class Generator(wiring.Component):
     """Schedules one step for all rows every `generator_cycles`, while the weight buffer has room.
 
-    Cycle 0 moves the window of pending masks on. Cycles 1 and 2 resolve the options in order, each across
-    all lanes at once. Cycle 3 finds the advance. Then the step's weights are picked, `ports` rows a cycle,
-    while the next step is resolved. `step_freed` returns a place in the weight buffer, and `freed` returns
-    words of the window. Latency: 4 + `step_beats`, from a step's start to its last part.
+    Cycle 0 moves the window of pending masks on. The next cycles resolve the options in order, each across
+    all lanes at once. One more notes the words that are still occupied, and the last finds the advance. Then
+    the step's weights are picked, `ports` rows a cycle, while the next step is scheduled. `step_freed`
+    returns a place in the weight buffer, and `freed` returns words of the window. Latency:
+    `latency.generator`.
     """
 
     def __init__(self, hw: Hardware) -> None:
@@ -40,49 +41,50 @@ class Generator(wiring.Component):
         weights = add_memory(m, "weights", self._layouts.beat, GENERATOR_STEPS * hw.step_beats, "distributed")
         word_arrived = self._receive(m, masks, weights)
 
-        head, done = Signal(range(GENERATOR_STEPS)), Signal(32)  # `done` counts the reduction's words
-        phase, start = Signal(range(hw.generator_cycles)), Signal()
-        control = Signal(self._layouts.control)
-        arrived = credit_counter(m, GENERATOR_STEPS, word_arrived, Mux(phase == 3, control.advance, 0))
-        buffered = credit_counter(m, hw.weight_buffer_steps, start, self.step_freed)
-        left = wire(m, self.layer.steps - done, 32)
+        phase = Signal(hw.generator_cycles, init=1)  # one bit for each cycle
+        waits, concludes = phase[0], phase[hw.schedule_cycles - 1]
+        heads = [Signal(range(GENERATOR_STEPS), init=step, name=f"head{step}") for step in range(hw.depth)]
         needed = Signal(self._layouts.advance, init=hw.depth)  # words in the window
-        m.d.comb += start.eq((phase == 0) & (arrived >= needed) & (buffered != hw.weight_buffer_steps))
-        m.d.sync += phase.eq(phase + (start | (phase != 0)))
+        start, control = Signal(), Signal(self._layouts.control)
+        arrived = credit_counter(m, GENERATOR_STEPS, word_arrived, Mux(concludes, control.advance, 0))
+        buffered = credit_counter(m, hw.weight_buffer_steps, start, self.step_freed)
+        m.d.comb += start.eq(waits & (arrived >= needed) & ~buffered[-1])
+        m.d.sync += phase.eq(Cat(phase[-1] | waits & ~start, start, phase[1:-1]))
 
+        # Kept masks move once. New ones are loaded for as long as it waits, so that `start` steers neither.
         pending = [Signal(width, name=f"pending{step}", reset_less=True) for step in range(hw.depth)]
         moved = Signal(self._layouts.advance, init=hw.depth)  # by the last step; `depth` keeps nothing
-        with m.If(start):
-            for step, word in enumerate(pending):
-                port = masks.read_port(domain="comb")
-                m.d.comb += port.addr.eq(head + step)
-                fresh = wire(m, Mux(step < needed, port.data, 0))
-                kept = [pending[step + n] if step + n < hw.depth else fresh for n in range(1, hw.depth + 1)]
-                m.d.sync += word.eq(choose(wire(m, moved - 1, range(hw.depth)), kept))
+        has_moved = delay(m, waits, 1, reset=True)
+        for step, word in enumerate(pending):
+            port = masks.read_port(domain="comb")
+            m.d.comb += port.addr.eq(heads[step])
+            is_new = wire(m, moved >= hw.depth - step)
+            kept = choose(wire(m, moved - 1, range(hw.depth)), pending[step + 1 :] or [Const(0, width)])
+            with m.If(waits & (is_new | ~has_moved)):
+                m.d.sync += word.eq(Mux(step < needed, Mux(is_new, port.data, kept), 0))
         busy, selects = self._resolve(m, phase, pending)
 
+        left = Signal(32, reset_less=True)  # words of the reduction, from the window's first
         near, ends = register(m, _at_most(left, 2 * hw.depth)), register(m, left <= hw.depth)
+        occupied = register(m, Cat(word.any() for word in pending[1:]))
         advance: Any = needed
         for step in reversed(range(1, hw.depth)):
-            advance = Mux(pending[step].any(), step, advance)
+            advance = Mux(occupied[step - 1], step, advance)
         m.d.comb += [
             control.advance.eq(advance),
             control.needed.eq(needed),
-            control.last.eq(ends & (control.advance == needed)),
+            control.last.eq(ends & ~occupied.any()),
         ]
-        m.d.sync += needed.eq(_at_most(left, hw.depth))
-        with m.If(phase == 3):
-            first = _at_most(self.layer.steps, hw.depth)
-            later = choose(
-                control.advance, [_at_most((near - n).as_unsigned(), hw.depth) for n in range(hw.depth + 1)]
-            )
-            m.d.sync += needed.eq(Mux(control.last, first, later))
-            m.d.sync += [
-                head.eq(head + control.advance),
-                done.eq(Mux(control.last, 0, done + control.advance)),
-            ]
+        with m.If(concludes):
+            later = [_at_most((near - n).as_unsigned(), hw.depth) for n in range(hw.depth + 1)]
+            m.d.sync += [needed.eq(choose(control.advance, later)), left.eq(left - control.advance)]
+            m.d.sync += [head.eq(head + control.advance) for head in heads]
             m.d.sync += moved.eq(Mux(control.last, hw.depth, control.advance))
-        self._pick(m, weights, phase == 3, head, control, busy, selects)
+        was_reset = Signal(init=1)
+        m.d.sync += was_reset.eq(0)
+        with m.If(was_reset | concludes & control.last):
+            m.d.sync += [needed.eq(_at_most(self.layer.steps, hw.depth)), left.eq(self.layer.steps)]
+        self._pick(m, weights, concludes, heads, control, busy, selects)
         return m
 
     def _receive(self, m: Module, masks: memory.Memory, weights: memory.Memory) -> Value:
@@ -110,27 +112,27 @@ class Generator(wiring.Component):
             for bit in range((len(hw.mux) - 1).bit_length())
         ]
         options = list(enumerate(hw.mux))[1:]
-        half = (len(options) + 1) // 2
-        rounds = (
-            (options[:half], pending[0], [Const(0, width)] * len(selects)),
-            (options[half:], busy, selects),
-        )
-        for cycle, (batch, has_weight, bits) in enumerate(rounds, 1):
-            left, bits = list(pending), list(bits)
+        has_weight = pending[0]
+        bits: list[Any] = [Const(0, width)] * len(selects)
+        for cycle in range(1, hw.schedule_cycles - 2):
+            batch = options[(cycle - 1) * OPTIONS_A_CYCLE :][:OPTIONS_A_CYCLE]
+            left = list(pending)
             for index, (step, offset) in batch:
                 takes = wire(m, self._rotated(left[step], offset) & ~has_weight)
                 left[step] = wire(m, left[step] & ~self._rotated(takes, -offset))
                 has_weight = wire(m, has_weight | takes)
                 bits = [bit | takes if index >> place & 1 else bit for place, bit in enumerate(bits)]
-            with m.If(phase == cycle):
+            with m.If(phase[cycle]):
                 m.d.sync += [
                     a.eq(b)
                     for a, b in zip([busy, *pending, *selects], [has_weight, *left, *bits], strict=True)
+                    if a is not b
                 ]
+            has_weight, bits = busy, selects
         return busy, selects
 
     def _rotated(self, rows: Value, offset: int) -> Value:
-        """Each row's mask, with lane l showing what lane l + offset had."""
+        """Returns each row's mask, with lane l showing what lane l + offset had."""
         lanes = self._hw.lanes
         return Cat(rows.word_select(row, lanes).rotate_right(offset) for row in range(self._hw.rows))
 
@@ -139,43 +141,45 @@ class Generator(wiring.Component):
         m: Module,
         weights: memory.Memory,
         begin: Value,
-        head: Value,
+        heads: list[Signal],
         control: Any,
         busy: Signal,
         selects: list[Signal],
     ) -> None:
+        """Sends each lane's weight and select, `ports` rows a cycle, from the cycle after `begin`."""
         hw, sent = self._hw, self.steps.payload
         picking, part = Signal(), Signal(range(hw.step_beats))
-        kept = [
-            Signal(value.shape(), name="kept", reset_less=True) for value in (head, control, busy, *selects)
-        ]
         with m.If(picking):
             m.d.sync += [part.eq(part + 1), picking.eq(~part.all())]
         with m.If(begin):
-            m.d.sync += [
-                picking.eq(1),
-                *(a.eq(b) for a, b in zip(kept, (head, control, busy, *selects), strict=True)),
-            ]
-        head, control, *planes = kept
+            m.d.sync += picking.eq(1)
+
+        def kept(value: Any) -> Any:
+            held = Signal(value.shape(), reset_less=True)
+            with m.If(begin):
+                m.d.sync += held.eq(value)
+            return held
+
+        control, *planes = map(kept, (control, busy, *selects))
         has_weight, *select_bits = (
             wire(m, choose(part, [plane.word_select(i, hw.beat_bytes) for i in range(hw.step_beats)]))
             for plane in planes
         )
-        window = []
-        for step in range(hw.depth):
+        words = {}
+        for step in sorted({step for step, _ in hw.mux}):
             port = weights.read_port(domain="comb")
-            m.d.comb += port.addr.eq(Cat(part, head + step))
-            window.append(data.View(data.ArrayLayout(data.ArrayLayout(8, hw.lanes), hw.ports), port.data))
+            m.d.comb += port.addr.eq(Cat(part, kept(heads[step])))
+            words[step] = data.View(data.ArrayLayout(data.ArrayLayout(8, hw.lanes), hw.ports), port.data)
         picked, lanes = Signal(sent.rows.shape(), reset_less=True), []
         for place in range(hw.beat_bytes):
             row, lane = divmod(place, hw.lanes)
             select = Cat(bits[place] for bits in select_bits)
-            weight = look_ahead_mux(hw, [word[row] for word in window], lane, select)
+            weight = look_ahead_mux(hw, {step: word[row] for step, word in words.items()}, lane, select)
             lanes += [Mux(has_weight[place], weight, 0), select]
         with m.If(picking):
             m.d.sync += picked.eq(Cat(lanes))
+        m.d.sync += self.freed.eq(Mux(picking & part.all(), control.advance, 0))
         m.d.comb += [
-            self.freed.eq(Mux(picking & part.all(), control.advance, 0)),
             self.steps.valid.eq(delay(m, picking, 1, reset=True)),
             sent.rows.eq(picked),
             sent.part.eq(register(m, part)),

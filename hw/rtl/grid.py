@@ -1,20 +1,23 @@
 """The MAC grid: staging windows down the columns, scheduled steps along the rows."""
 
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hasi.model.int8.arithmetic import Element
 from hw.rtl.element import ElementPair
 from hw.rtl.layouts import LAYER, Flow, Layouts
-from hw.rtl.parts import Copy, delay, register
+from hw.rtl.parts import Copy, choose_in_stages, delay, register
 from hw.rtl.staging import Staging
 from scheduler import latency
 from scheduler.hardware import STAGING_ENTRIES, Hardware
 
 
 class Grid(wiring.Component):
-    """Takes `step` two cycles after its `issue`. `sums` shows one column; `shift` brings the next."""
+    """Takes `step`, `latency.STEP` cycles after its `issue`.
+
+    `sums` shows a `column` of the last finished reduction, `latency.grid` cycles later.
+    """
 
     def __init__(self, hw: Hardware) -> None:
         self._hw, layouts = hw, Layouts(hw)
@@ -24,7 +27,7 @@ class Grid(wiring.Component):
                 "entries": In(Flow(layouts.entries)),
                 "issue": In(Flow(layouts.issue)),
                 "step": In(layouts.step),
-                "shift": In(1),
+                "column": In(range(hw.columns)),
                 "sums": Out(layouts.sums),
             }
         )
@@ -36,37 +39,38 @@ class Grid(wiring.Component):
             tail.eq(tail + self.entries.valid),
             head.eq(head + Mux(issue.valid, issue.payload.advance, 0)),
         ]
-        issued_head, is_signed = register(m, head), register(m, self.layer.input_element == Element.INT8)
+        issued_head = delay(m, head, latency.STEP + 1 - latency.STAGING)
+        is_signed = register(m, self.layer.input_element == Element.INT8)
         lag = latency.STEP + latency.element(hw)
-        add, finish = (
-            delay(m, issue.valid, lag, reset=True),
-            delay(m, issue.valid & issue.payload.last, lag, reset=True),
-        )
-        was_reset = Signal(init=1)  # a run that stopped early may have left partial sums
-        m.d.sync += was_reset.eq(0)
+        add = delay(m, issue.valid, lag, reset=True)
+        finishes = delay(m, issue.valid & issue.payload.last, lag - 1, reset=True)
+        finish = delay(m, finishes, 1, reset=True)
+        clear = Signal(init=1)  # in reset too: a run that stopped early may have left partial sums
+        m.d.sync += clear.eq(finishes)
 
-        staging, element = Staging(hw), ElementPair(hw)
-        results = list(self.sums)
+        staging = Staging(hw)
+        element_forms = ElementPair(hw), ElementPair(hw, primitives=True)
+        results: list[list[Value]] = [[] for _ in range(hw.rows)]
         for pair in range(hw.columns // 2):
             m.submodules[f"staging{pair}"] = column = Copy("dyscnn_staging", staging)
-            m.d.comb += [column.is_signed.eq(is_signed), column.put.eq(self.entries.valid)]
-            m.d.comb += [column.tail.eq(tail), column.head.eq(issued_head)]
             m.d.comb += [
+                column.is_signed.eq(is_signed),
+                column.put.eq(self.entries.valid),
+                column.tail.eq(tail),
+                column.head.eq(issued_head),
                 column.low.eq(self.entries.payload[2 * pair]),
                 column.high.eq(self.entries.payload[2 * pair + 1]),
             ]
             for row in range(hw.rows):
-                m.submodules[f"element{row}_{pair}"] = cell = Copy("dyscnn_element_pair", element)
+                m.submodules[f"element{row}_{pair}"] = cell = Copy("dyscnn_element_pair", *element_forms)
                 m.d.comb += [
                     cell.window.eq(column.window),
                     cell.step.eq(self.step[row]),
-                    results[row].eq(cell.result),
-                ]
-                m.d.comb += [
                     cell.add.eq(add),
                     cell.finish.eq(finish),
-                    cell.clear.eq(finish | was_reset),
-                    cell.shift.eq(self.shift),
+                    cell.clear.eq(clear),
                 ]
-                results[row] = cell.next_result
+                results[row] += [cell.results[0], cell.results[1]]
+        drained = delay(m, self.column, latency.results(hw), reset=True)
+        m.d.comb += [self.sums[row].eq(choose_in_stages(m, drained, results[row])) for row in range(hw.rows)]
         return m

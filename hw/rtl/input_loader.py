@@ -1,6 +1,6 @@
 """Loads each tile's input rectangle into the half of the input buffer that the fetcher has left."""
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -62,11 +62,11 @@ class InputLoader(wiring.Component):
         with m.If(self.loaded):
             m.d.sync += [*y.restart(), half.eq(~half)]
 
+        entry_position = entry.times(layer.entry_step, self._layouts.position)
+        first_position = Mux(half, hw.bank_entries * hw.banks, 0)
         write = Signal(self._layouts.input_write)
         m.d.comb += [
-            write.place.position.eq(y.position + x.position),
-            write.place.entry.eq(entry.index),
-            write.place.half.eq(half),
+            write.position.eq(y.position + x.position + entry_position + first_position),
             write.data.eq(
                 choose(beat.part, [beat.data.word_select(i, 8 * hw.entry_bytes) for i in range(parts)])
             ),

@@ -28,7 +28,7 @@ class Flow(wiring.Signature):
 
 
 def layout_of(dtype: np.dtype) -> ShapeLike:
-    """A Program record's fields, at their places in its bytes."""
+    """Returns a Program record's fields, at their places in its bytes."""
     if dtype.subdtype:
         return data.ArrayLayout(layout_of(dtype.base), dtype.shape[0])
     if dtype.fields is None:
@@ -66,8 +66,7 @@ class Layouts:
         self.entry = unsigned(8 * hw.entry_bytes)
         self.advance = range(hw.depth + 1)
         self.pixels = range(hw.output_words + hw.columns + 1)
-        self.position = unsigned(exact_log2(2 * hw.bank_entries * hw.columns))
-        self.bank_address = unsigned(exact_log2(2 * hw.bank_entries))
+        self.position = unsigned(exact_log2(2 * hw.bank_entries * hw.banks))
         self.output_address = unsigned(exact_log2(2 * hw.output_words))
         self.output_word = per_row(8)
         self.sums = per_row(signed(32))
@@ -89,7 +88,7 @@ class Layouts:
         self.group = data.StructLayout(
             {
                 "packed_beats": 32,
-                "first_entry": 16,
+                "first_position": self.position,
                 "address": per_row(32),
                 "bias": per_row(signed(32)),
                 "multiplier": per_row(MULTIPLIER_BITS),
@@ -97,6 +96,11 @@ class Layouts:
                 "shift": per_row(SHIFT),
                 "threshold": per_row(8),
             }
+        )
+        self.counts = data.ArrayLayout(range(hw.beat_bytes // 4 + 1), 4)  # set bits in each quarter of a mask
+        # In case the beat holds masks, its first two come counted, and `count` is the first one's total.
+        self.weight_beat = data.StructLayout(
+            {"data": self.beat, "counts": data.ArrayLayout(self.counts, 2), "count": range(hw.beat_bytes + 1)}
         )
         # One word for each of `ports` rows; `step_beats` of these make a step.
         self.masked_beat = data.StructLayout(
@@ -113,9 +117,8 @@ class Layouts:
                 "control": self.control,
             }
         )
-        self.place = data.StructLayout({"position": self.position, "entry": self.bank_address, "half": 1})
-        self.input_write = data.StructLayout({"place": self.place, "data": self.entry})
-        self.input_read = data.StructLayout({"place": self.place, "inside": hw.columns})
+        self.input_write = data.StructLayout({"position": self.position, "data": self.entry})
+        self.input_read = data.StructLayout({"position": self.position, "inside": hw.columns})
         self.entries = data.ArrayLayout(self.entry, hw.columns)
         self.window = data.ArrayLayout(data.ArrayLayout(ACTIVATION_PAIR, hw.lanes), hw.depth)
         # One pass of a filter group over `columns` pixels, of which `pixels` are real.
@@ -128,7 +131,7 @@ class Layouts:
                 "address": self.output_address,
                 "byte": 2,  # of an int32 result
                 "writes": 1,
-                "shifts": 1,  # the next column's sums follow
+                "column": range(hw.columns),
                 "ends_group": 1,
                 "ends_tile": 1,
             }

@@ -5,27 +5,35 @@ Nor may a small queue be read while it is empty.
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Mux, Signal, Value
 from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import subset
-from hw.rtl.parts import delay, taken, wire
-from hw.rtl.ram import LUT_RAM_DEPTH, add_memory
-from scheduler.hardware import GROUP_QUEUE, TILE_QUEUE
+from hw.rtl.parts import count_up_and_down, delay, taken
+from hw.rtl.ram import add_memory
+from scheduler.hardware import GROUP_QUEUE, LUT_RAM_DEPTH, TILE_QUEUE
+
+
+def _holds_any(m: Module, depth: int, gains: Any, losses: Any) -> Value:
+    """Returns whether a queue is not empty. It counts down from 0, so the answer is the register's sign."""
+    negated = Signal(range(-depth, 1))
+    count_up_and_down(m, negated, losses, gains)
+    return negated[-1]
 
 
 def small_queue(m: Module, name: str, source: Any, depth: int, fields: tuple[str, ...]) -> Any:
-    """A stream of some fields of a flow, through distributed RAM. Latency: 1."""
+    """Returns a stream of some fields of a flow, through distributed RAM. Latency: 1."""
     layout = subset(source.payload.shape(), fields)
     ram = add_memory(m, name, layout.size, depth, "distributed")
     write, read = ram.write_port(), ram.read_port(domain="comb")
     kept, out = Signal(layout), stream.Signature(layout).create(path=(name,))
-    tail, head = (Signal(range(2 * depth), name=f"{name}_{end}") for end in ("tail", "head"))
+    tail, head = (Signal(range(depth), name=f"{name}_{end}") for end in ("tail", "head"))
     m.d.comb += [kept[field].eq(source.payload[field]) for field in fields]
     m.d.comb += [write.en.eq(source.valid), write.addr.eq(tail), write.data.eq(kept)]
-    m.d.comb += [read.addr.eq(head), out.payload.eq(read.data), out.valid.eq(head != tail)]
+    m.d.comb += [read.addr.eq(head), out.payload.eq(read.data)]
+    m.d.comb += out.valid.eq(_holds_any(m, depth, source.valid, out.ready))
     for pointer, moves in ((tail, source.valid), (head, out.ready)):
         with m.If(moves):
             m.d.sync += pointer.eq(pointer + 1)
@@ -33,12 +41,12 @@ def small_queue(m: Module, name: str, source: Any, depth: int, fields: tuple[str
 
 
 def tile_queue(m: Module, tiles: Any, *fields: str) -> Any:
-    """A unit's own stream of some fields of every tile instruction. Latency: 1."""
+    """Returns a unit's own stream of some fields of every tile instruction. Latency: 1."""
     return small_queue(m, "tile_queue", tiles, TILE_QUEUE, fields)
 
 
 def group_queue(m: Module, groups: Any, *fields: str) -> Any:
-    """A unit's own stream of some fields of every group descriptor. Latency: 1."""
+    """Returns a unit's own stream of some fields of every group descriptor. Latency: 1."""
     return small_queue(m, "group_queue", groups, GROUP_QUEUE, fields)
 
 
@@ -62,7 +70,7 @@ class BeatQueue(wiring.Component):
         )
 
     def append(self, valid: Any, data: Any) -> list[Any]:
-        """Statements that fill the queue in order."""
+        """Returns statements that fill the queue in order."""
         return [self.put.eq(valid), self.commit.eq(valid), self.data.eq(data)]
 
     def elaborate(self, platform: object) -> Module:
@@ -70,15 +78,18 @@ class BeatQueue(wiring.Component):
         style = "block" if self._depth > LUT_RAM_DEPTH else "distributed"
         ram = add_memory(m, "ram", self._shape, self._depth, style)
         write, read = ram.write_port(), ram.read_port()
-        tail, head = Signal(range(2 * self._depth)), Signal(range(2 * self._depth))
-        next_head = wire(m, Mux(taken(self.head), head + 1, head), head.shape())
-        m.d.sync += [tail.eq(tail + self.commit), head.eq(next_head)]
+        tail, head = Signal(range(self._depth)), Signal(range(self._depth))
+        following = Signal.like(head, init=1)
+        m.d.sync += tail.eq(tail + self.commit)
+        with m.If(taken(self.head)):
+            m.d.sync += [head.eq(following), following.eq(following + 1)]
         m.d.comb += [
             write.en.eq(self.put),
             write.addr.eq(tail + self.offset),
             write.data.eq(self.data),
-            read.addr.eq(next_head),
+            read.addr.eq(Mux(taken(self.head), following, head)),
             self.head.payload.eq(read.data),
-            self.head.valid.eq(head != delay(m, tail, 1, reset=True)),
         ]
+        readable = delay(m, self.commit, 1, reset=True)
+        m.d.comb += self.head.valid.eq(_holds_any(m, self._depth, readable, taken(self.head)))
         return m

@@ -12,8 +12,6 @@ from amaranth.lib.wiring import In, Out
 from scheduler.boards import BOARDS
 from scheduler.hardware import Hardware
 
-LUT_RAM_DEPTH = 64  # what one LUT holds
-
 
 def add_memory(m: Module, name: str, shape: ShapeLike, depth: int, style: str) -> memory.Memory:
     """Adds a memory to `m`, in "distributed", "block" or "ultra" RAM."""

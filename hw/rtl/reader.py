@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, Module, Signal
-from amaranth.lib import stream, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -16,7 +16,7 @@ from scheduler.hardware import BURST_BEATS, Hardware
 
 
 def request(port: Any, client: Client, address: Any, beats: Any, mark: Any = 0) -> list[Any]:
-    """Statements that ask for the same beats on every port."""
+    """Returns statements that ask for the same beats on every port."""
     read = port.payload
     addresses = [each.eq(address) for each in read.addresses]
     return [*addresses, read.beats.eq(beats), read.client.eq(client), read.mark.eq(mark)]
@@ -34,18 +34,12 @@ def arrives(delivery: Any, client: Client) -> Any:
     return delivery.valid & (delivery.payload.client == client)
 
 
-def arbitrate(m: Module, granted: Any, requests: list[tuple[Any, Any]]) -> None:
-    """Passes on the first request whose condition holds."""
-    for index, (port, condition) in enumerate(requests):
-        with (m.Elif if index else m.If)(port.valid & condition):
-            m.d.comb += [granted.valid.eq(1), granted.payload.eq(port.payload), port.ready.eq(granted.ready)]
-
-
 class Reader(wiring.Component):
-    """Issues one burst every other cycle at most, and delivers the beats in order.
+    """Issues one burst every third cycle at most, and delivers the beats in order.
 
     Each port's queue can hold all outstanding bursts, so `rready` is always high and ports that share
-    an interconnect cannot block each other. `halt` refuses new bursts; `idle` says that none is left.
+    an interconnect cannot block each other. `free` allows a request in the next cycle, unless `halt`.
+    `idle` says that no burst is left.
     `failed` reports an error response, or a burst that is never sent because it is empty or leaves its block.
     Latency: 2 from a request to AXI, and 3 from the slowest port's beat to `delivery`.
     """
@@ -56,7 +50,8 @@ class Reader(wiring.Component):
             {
                 "base": In(ADDRESS_BITS),
                 "halt": In(1),
-                "requests": In(stream.Signature(self._layouts.read)),
+                "free": Out(1),
+                "requests": In(Flow(self._layouts.read)),
                 "delivery": Out(Flow(self._layouts.delivery)),
                 "ports": Out(axi.read_port(hw)).array(hw.ports),
                 "beat_read": Out(1),
@@ -69,7 +64,7 @@ class Reader(wiring.Component):
         m, hw = Module(), self._hw
         read, granted = Signal(self._layouts.read, reset_less=True), Signal()
         with m.If(~granted):
-            m.d.sync += [read.eq(self.requests.payload), granted.eq(taken(self.requests))]
+            m.d.sync += [read.eq(self.requests.payload), granted.eq(self.requests.valid)]
         sent = Flow(self._layouts.read).create()
         tags = small_queue(m, "tags", sent, max(2, hw.outstanding_bursts), ("beats", "client", "mark"))
         tag, outstanding = tags.payload, credit_counter(m, hw.outstanding_bursts, sent.valid, tags.ready)
@@ -81,12 +76,12 @@ class Reader(wiring.Component):
         with m.If(granted & ~asking):
             m.d.sync += granted.eq(0)
         m.d.comb += [
-            self.requests.ready.eq((outstanding != hw.outstanding_bursts) & ~granted & ~self.halt),
+            self.free.eq(~outstanding[-1] & ~self.requests.valid & ~granted & ~self.halt),
             sent.valid.eq(sends),
             sent.payload.eq(read),
-            self.failed.eq(refused | granted & illegal),
-            self.idle.eq(~tags.valid & ~granted),
+            self.idle.eq((outstanding == 0) & ~granted & ~self.requests.valid),
         ]
+        m.d.sync += self.failed.eq(refused | granted & illegal)
         heads = []
         for index, port in enumerate(self.ports):
             m.submodules[f"queue{index}"] = queue = BeatQueue(

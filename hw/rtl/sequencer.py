@@ -1,5 +1,7 @@
 """The sequencer: runs a Program's instructions, and stops the accelerator cleanly on an error."""
 
+from typing import Any
+
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -48,7 +50,9 @@ class Sequencer(wiring.Component):
         m, hw, beats = Module(), self._hw, format.instruction_beats(self._hw)
         fetched = Signal(8 * beats * hw.beat_bytes, reset_less=True)
         arrived = arrives(self.delivery, Client.INSTRUCTION)
-        with m.If(arrived):
+        with m.If(
+            self.delivery.valid
+        ):  # of any client: a burst is never split, and this enable is a register
             m.d.sync += fetched.eq(Cat(fetched[8 * hw.beat_bytes :], self.delivery.payload.data))
         instruction = fetched[: 8 * format.INSTRUCTION_BYTES]
         header, layer = data.View(HEADER, instruction), data.View(LAYER, instruction)
@@ -59,7 +63,8 @@ class Sequencer(wiring.Component):
             self.tiles.payload.eq(instruction),
         ]
 
-        address, tiles_left, expected = Signal(32), Signal(32), Signal(8)
+        address, tiles_left = Signal(32), Signal(32)
+        opcode, wants_header, wants_layer = Signal(8), Signal(), Signal()  # of the next instruction
         count, refusal = Signal(range(max(hw.columns, format.TABLE_BEATS // BURST_BEATS))), Signal(Error)
         queued = credit_counter(m, TILE_QUEUE, self.tiles.valid, self.retired)
 
@@ -68,9 +73,16 @@ class Sequencer(wiring.Component):
         ask(m, self.requests, wanted)
 
         # These follow `fetched` for as long as one is expected, which keeps decoding out of their enables.
-        for kept, opcode in ((kept_header, Opcode.HEADER), (kept_layer, Opcode.LAYER)):
-            with m.If(expected == opcode):
+        for kept, is_expected in ((kept_header, wants_header), (kept_layer, wants_layer)):
+            with m.If(is_expected):
                 m.d.sync += kept.eq(instruction)
+
+        def expect(kind: Opcode) -> list[Any]:
+            return [
+                opcode.eq(kind),
+                wants_header.eq(kind is Opcode.HEADER),
+                wants_layer.eq(kind is Opcode.LAYER),
+            ]
 
         def unless_halted(state: str) -> None:
             with m.If(self.halt):
@@ -82,7 +94,7 @@ class Sequencer(wiring.Component):
             with m.State("IDLE"), m.If(self.start):
                 m.d.sync += [
                     address.eq(0),
-                    expected.eq(Opcode.HEADER),
+                    *expect(Opcode.HEADER),
                     queued.eq(0),
                     self.error.eq(Error.NONE),
                 ]
@@ -97,18 +109,18 @@ class Sequencer(wiring.Component):
                 unless_halted("DECODE")
             with m.State("DECODE"):
                 m.next = "FETCH"
-                with m.If(header.opcode != expected):
+                with m.If(header.opcode != opcode):
                     m.d.sync += refusal.eq(Error.BAD_OPCODE)
-                with m.Elif(expected == Opcode.HEADER):
-                    m.d.sync += [address.eq(header.entry), expected.eq(Opcode.LAYER)]
+                with m.Elif(wants_header):
+                    m.d.sync += [address.eq(header.entry), *expect(Opcode.LAYER)]
                     with m.If(header.version != format.VERSION):
                         m.d.sync += refusal.eq(Error.BAD_VERSION)
                     with m.Elif(header.hardware != hw.digest):
                         m.d.sync += refusal.eq(Error.WRONG_HARDWARE)
                     with m.Elif(header.write_end > self.size):
                         m.d.sync += refusal.eq(Error.OUT_OF_BOUNDS)
-                with m.Elif(expected == Opcode.LAYER):
-                    m.d.sync += [tiles_left.eq(layer.tiles), expected.eq(Opcode.TILE)]
+                with m.Elif(wants_layer):
+                    m.d.sync += [tiles_left.eq(layer.tiles), *expect(Opcode.TILE)]
                     m.d.sync += count.eq(0)
                     m.next = "SETTLE"
                 with m.Else():
@@ -139,7 +151,7 @@ class Sequencer(wiring.Component):
                     m.next = "STOP"
                 with m.Elif((queued == 0) & self.writes_idle):
                     m.d.comb += [self.layer_done.eq(1), self.done.eq(kept_layer.last != 0)]
-                    m.d.sync += [self.running.eq(0), expected.eq(Opcode.LAYER)]
+                    m.d.sync += [self.running.eq(0), *expect(Opcode.LAYER)]
                     m.next = "FETCH"
                     with m.If(self.done):
                         m.next = "IDLE"

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import COORDINATE, LAYER, LENGTH, TILE, Flow, Layouts
-from hw.rtl.parts import Loop, credit_counter, register, wire
+from hw.rtl.parts import Loop, credit_counter, delay, register, wire
 from hw.rtl.queues import tile_queue
+from scheduler import latency
 from scheduler.hardware import Hardware
 
 
@@ -17,17 +18,15 @@ class _Count(Loop):
 
     def __init__(self, m: Module, layouts: Layouts, limit: Any, pixels: Any, words: Any) -> None:
         super().__init__(m, limit)
-        self.pixels, self.words = Signal(COORDINATE), Signal(layouts.output_address)
-        with m.If(self.step):
-            m.d.sync += [
-                c.eq(Mux(self.last, 0, c + by)) for c, by in ((self.pixels, pixels), (self.words, words))
-            ]
+        self.pixels = self.times(pixels, COORDINATE)
+        self.words = self.times(words, layouts.output_address)
 
 
 class StoreControl(wiring.Component):
     """One tap a cycle, while the write queue has room for the beat and its residual has arrived.
 
-    It spends one cycle starting each tile. `stored` comes with a tile's last tap. Latency: 1, to `taps`.
+    Between tiles it rests for `latency.STORE_START`, while its loops learn their limits. Latency:
+    `latency.STORE` to `taps`, and `latency.REPORT` from a tile's last tap to `stored`.
     """
 
     def __init__(self, hw: Hardware) -> None:
@@ -56,61 +55,62 @@ class StoreControl(wiring.Component):
             "output_size",
         )
         tiles = tile_queue(m, self.tiles, *fields)
-        active, half, read, word, tap = (
-            Signal(),
-            Signal(),
-            Signal(),
-            Loop(m, tiles.payload.words),
-            Signal(layouts.tap),
-        )
-        tile = register(m, tiles.payload)  # settles in the cycle that starts the tile
+        tile = register(m, tiles.payload)
+        active, half, read = Signal(), Signal(), Signal()
+        word, tap = Loop(m, tile.words), Signal(layouts.tap)
         taps = [
             _Count(m, layouts, layer.pool_kernel[a], layer.pool_dilation[a], layer.pool_tap_step[a])
             for a in (0, 1)
         ]
         pixels = [
-            _Count(m, layouts, tiles.payload.output_size[a], layer.pool_stride[a], layer.pool_pixel_step[a])
+            _Count(m, layouts, tile.output_size[a], layer.pool_stride[a], layer.pool_pixel_step[a])
             for a in (0, 1)
         ]
 
         has_residual = register(m, layer.residual_offset != 0)
         beat_done = wire(m, read & tap.ends_beat)
-        drained = credit_counter(m, 2, self.drained, self.stored)
+        drained = credit_counter(m, 2, self.drained, tiles.ready)
         queued = credit_counter(m, hw.queue_beats, beat_done, self.freed)
         residuals = credit_counter(m, hw.queue_beats, self.residual_arrived, beat_done & has_residual)
         one, two = ((queued <= hw.queue_beats - n) & ((residuals >= n) | ~has_residual) for n in (1, 2))
         m.d.comb += read.eq(active & register(m, Mux(beat_done, two, one)))
 
+        was_active = Signal(latency.STORE_START - 1)
+        m.d.sync += was_active.eq(Cat(active, was_active))
         with m.If(~active):
-            m.d.sync += active.eq(drained != 0)
+            m.d.sync += active.eq((drained != 0) & (was_active == 0))
         carry = read
         for loop in (taps[1], taps[0], word, pixels[1], pixels[0]):
             m.d.comb += loop.step.eq(carry)
             carry = carry & loop.last
-        m.d.comb += self.stored.eq(carry)
-        with m.If(self.stored):
-            m.d.comb += tiles.ready.eq(1)
+        m.d.comb += [tiles.ready.eq(carry), self.stored.eq(delay(m, tiles.ready, latency.REPORT, reset=True))]
+        with m.If(tiles.ready):
             m.d.sync += [active.eq(0), half.eq(~half)]
 
-        y, x = (
-            wire(m, tile.pool_origin[a] + pixels[a].pixels + taps[a].pixels, COORDINATE).as_unsigned()
-            for a in (0, 1)
-        )
         m.d.comb += [
-            tap.address.eq(
-                half * hw.output_words
-                + tile.pool_address
-                + word.index
-                + sum(c.words for c in (*pixels, *taps))
-            ),
-            tap.inside.eq((y < tile.conv_size[0]) & (x < tile.conv_size[1])),
             tap.first.eq(taps[0].first & taps[1].first),
             tap.last.eq(taps[0].last & taps[1].last),
             tap.slot.eq(word.index),
             tap.ends_beat.eq(taps[0].last & taps[1].last & (word.last | word.index[: len(tap.slot)].all())),
             tap.first_byte.eq(Mux(word.index[len(tap.slot) :] == 0, tile.first_byte, 0)),
             tap.end_byte.eq(Mux(word.last, tile.end_byte, hw.beat_bytes)),
-            self.taps.payload.eq(register(m, tap)),
         ]
-        m.d.sync += self.taps.valid.eq(read)
+
+        # Addresses and coordinates are summed in two stages.
+        y, x = (
+            register(m, tile.pool_origin[a] + pixels[a].pixels + taps[a].pixels, COORDINATE).as_unsigned()
+            for a in (0, 1)
+        )
+        size, shape = register(m, tile.conv_size), layouts.output_address
+        of_pixel = register(m, tile.pool_address + pixels[0].words + pixels[1].words, shape)
+        of_tap = register(m, word.index + taps[0].words + taps[1].words, shape)
+        of_half = Mux(register(m, half), hw.output_words, 0)
+        placed = Signal(layouts.tap)
+        m.d.comb += [
+            placed.eq(register(m, tap)),
+            placed.address.eq(of_pixel + of_tap + of_half),
+            placed.inside.eq((y < size[0]) & (x < size[1])),
+            self.taps.payload.eq(register(m, placed)),
+            self.taps.valid.eq(delay(m, read, latency.STORE, reset=True)),
+        ]
         return m

@@ -36,7 +36,9 @@ def _extended(byte: Any, is_signed: Any) -> Any:
 class StoreLane(wiring.Component):
     """One channel.
 
-    `first`, `inside` and `residual` come a cycle after `value`. Latency: `latency.STORE_LANE`.
+    `first`, `inside` and `residual` come `latency.LOOK_UP` cycles after `value`.
+
+    Latency: `latency.STORE_LANE`.
     """
 
     def __init__(self, hw: Hardware) -> None:
@@ -55,11 +57,12 @@ class StoreLane(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, settings = Module(), self.settings
-        table = add_memory(m, "table", 8, TABLE_BEATS, "distributed")
-        write, read = table.write_port(), table.read_port(domain="comb")
+        table = add_memory(m, "table", 8, TABLE_BEATS, "block")
+        write, read = table.write_port(), table.read_port()
         m.d.comb += [write.en.eq(self.table.valid), write.addr.eq(self.table.payload.index)]
         m.d.comb += [write.data.eq(self.table.payload.value), read.addr.eq(self.value)]
-        value = register(m, _extended(Mux(settings.looks_up, read.data, self.value), settings.value_signed))
+        looked_up = Mux(settings.looks_up, read.data, register(m, self.value))
+        value = register(m, _extended(looked_up, settings.value_signed))
 
         pooled = Signal(self._sum, reset_less=True)
         total = Mux(self.first, 0, pooled) + Mux(self.inside, value, 0)
@@ -95,7 +98,9 @@ class StoreLanes(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, hw = Module(), self._hw
         settings, slots = self._settings(m), hw.beat_bytes // hw.rows
-        table_index, loading = Signal(8), wire(m, arrives(self.delivery, Client.TABLE))
+        table_index = Signal(8)
+        loading = delay(m, arrives(self.delivery, Client.TABLE), 1, reset=True)
+        table_value = register(m, self.delivery.payload.data[:8])
         m.d.sync += table_index.eq(table_index + loading)
 
         pooling, tap = (
@@ -112,7 +117,7 @@ class StoreLanes(wiring.Component):
                 unit.settings.eq(settings),
                 unit.table.valid.eq(loading),
                 unit.table.payload.index.eq(table_index),
-                unit.table.payload.value.eq(self.delivery.payload.data),
+                unit.table.payload.value.eq(table_value),
                 unit.value.eq(self.word[row]),
                 unit.first.eq(pooling & tap.first),
                 unit.inside.eq(pooling & tap.inside),

@@ -1,21 +1,27 @@
 """Streams each filter group's weights from DRAM."""
 
+from typing import Any
+
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hw.rtl.layouts import LAYER, LENGTH, Client, Flow, Layouts
-from hw.rtl.parts import choose, credit_counter, register, taken, wire
-from hw.rtl.queues import BeatQueue, group_queue
+from hw.rtl.parts import choose, credit_counter, delay, register, taken, wire
+from hw.rtl.queues import BeatQueue, group_queue, small_queue
 from hw.rtl.reader import arrives, ask
+from hw.rtl.unpacker import count_quarters
 from scheduler.hardware import BURST_BEATS, Hardware
+
+COUNTED_BEATS = 8  # more than the cycles in which a place comes free again, so the queue never runs dry
 
 
 class WeightLoader(wiring.Component):
     """Yields a packed group's stream as it is, or whole filters step by step.
 
     Whole filters lie anywhere in DRAM, each on the port of its row. A burst reads a stretch of `ports` of
-    them, and the queue interleaves `step_beats` such bursts. Latency: 3, from the last of those.
+    them, and the queue interleaves `step_beats` such bursts. Latency: `latency.WEIGHT_LOADER`,
+    from the last of those.
     """
 
     def __init__(self, hw: Hardware) -> None:
@@ -26,7 +32,7 @@ class WeightLoader(wiring.Component):
                 "groups": In(Flow(self._layouts.group)),
                 "delivery": In(Flow(self._layouts.delivery)),
                 "requests": Out(stream.Signature(self._layouts.read)),
-                "beats": Out(stream.Signature(self._layouts.beat)),
+                "beats": Out(stream.Signature(self._layouts.weight_beat)),
             }
         )
 
@@ -63,10 +69,7 @@ class WeightLoader(wiring.Component):
             m.d.comb += groups.ready.eq(ends)
 
         m.submodules.queue = queue = BeatQueue(self._layouts.beat, hw.queue_beats)
-        head = Signal(self._layouts.beat, reset_less=True)  # block RAM is too slow to count mask bits behind
-        m.d.comb += [queue.head.ready.eq(~self.beats.valid | self.beats.ready), self.beats.payload.eq(head)]
-        with m.If(queue.head.ready):
-            m.d.sync += [self.beats.valid.eq(queue.head.valid), head.eq(queue.head.payload)]
+        self._count_masks(m, queue.head)
         beat, arriving = self.delivery.payload, Signal.like(part)
         length = wire(m, beat.index + 1, LENGTH)
         m.d.comb += [
@@ -79,3 +82,25 @@ class WeightLoader(wiring.Component):
             with m.If(beat.mark[0]):
                 m.d.comb += queue.commit.eq(Mux(packed, length, length * hw.step_beats))
         return m
+
+    def _count_masks(self, m: Module, source: Any) -> None:
+        """Passes the queue's beats to `beats` through a short queue, and counts mask bits on the way.
+
+        Any beat may hold masks, and the unpacker needs their counts sooner than it could work them out.
+        """
+        size, counted = self._hw.beat_bytes, Flow(self._layouts.weight_beat).create()
+        on_the_way = credit_counter(
+            m, COUNTED_BEATS, taken(source), delay(m, taken(self.beats), 1, reset=True)
+        )
+        beat = register(m, source.payload)
+        counts = [register(m, count_quarters(beat.word_select(n, size))) for n in (0, 1)]
+        m.d.comb += [
+            source.ready.eq(~on_the_way[-1]),
+            counted.valid.eq(delay(m, taken(source), 2, reset=True)),
+            counted.payload.data.eq(register(m, beat)),
+            counted.payload.counts.eq(Cat(counts)),
+            counted.payload.count.eq(sum(counted.payload.counts[0])),
+        ]
+        queue = small_queue(m, "counted", counted, COUNTED_BEATS, ("data", "counts", "count"))
+        m.d.comb += [self.beats.valid.eq(queue.valid), self.beats.payload.eq(queue.payload)]
+        m.d.comb += queue.ready.eq(taken(self.beats))

@@ -18,7 +18,7 @@ class Writer(wiring.Component):
 
     A burst that is empty, or outside the header's write window, is never sent: it raises `out_of_bounds`.
     `halt` refuses new bursts; `idle` says that every burst has been answered. `freed` counts the places that
-    the queue regains. Latency: 2, from a burst's last beat to AXI.
+    the queue regains. Latency: 2, from a burst's last beat to AXI, and `latency.REPORT` for the flags.
     """
 
     def __init__(self, hw: Hardware) -> None:
@@ -36,7 +36,7 @@ class Writer(wiring.Component):
                 "retired": Out(1),
                 "out_of_bounds": Out(1),
                 "failed": Out(1),
-                "idle": Out(1),
+                "idle": Out(1, init=1),
             }
         )
 
@@ -76,16 +76,16 @@ class Writer(wiring.Component):
             unanswered.append(credit_counter(m, hw.outstanding_bursts, issue, port.bvalid))
 
         quiet = wire(m, ~Cat(port.awvalid | port.wvalid for port in self.ports).any())
-        room = Cat(count != hw.outstanding_bursts for count in unanswered).all()
+        room = Cat(~count[-1] for count in unanswered).all()
         in_flight = Signal(LENGTH)
         with m.If(quiet):
             m.d.sync += in_flight.eq(Mux(issue, burst.beats, 0))
             m.d.comb += self.freed.eq(in_flight)
-        m.d.comb += [
-            bursts.ready.eq(quiet & room & walker.allowed & (queued >= burst.beats) & ~self.halt),
+        m.d.comb += bursts.ready.eq(quiet & room & walker.allowed & (queued >= burst.beats) & ~self.halt)
+        m.d.sync += [
             self.retired.eq(issue & burst.last),
             self.out_of_bounds.eq(bursts.valid & ~walker.allowed),
             self.failed.eq(Cat(port.bvalid & (port.bresp != axi.OKAY) for port in self.ports).any()),
-            self.idle.eq(~Cat(unanswered).any()),
+            self.idle.eq(~Cat(unanswered).any() & ~issue),
         ]
         return m

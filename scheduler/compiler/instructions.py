@@ -58,6 +58,7 @@ def encode_layer(stage: Stage, tiling: Tiling, addresses: Addresses, last: bool)
         input_run_stride=x.skip * source_beats,
         pixel_beats=tiling.pixel_beats,
         pixel_entries=tiling.pixel_entries,
+        entry_step=tiling.positions,
         plane=plane,
         wrap=unit - stride * plane,
         kernel=(y.conv.kernel, x.conv.kernel),

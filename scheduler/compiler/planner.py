@@ -81,7 +81,7 @@ def _lay_out(lowered: Lowered, hardware: Hardware, output: str, spilled: dict[st
         place(control, descriptors[index], groups.view(np.uint8))
         if streams_pay(stage, tiling):
             address = first_weight + sum(map(len, parts)) // hardware.beat_bytes
-            streams, image = make_streams(stage, tiling, whole, starts, groups["first_entry"], address)
+            streams, image = make_streams(stage, tiling, whole, starts, groups["first_position"], address)
             parts.append(image)
         pixels = stage.conv.output.height * stage.conv.output.width if stage.macs else 0
         label = LayerLabel(stage.name, stage.op, stage.macs, pixels, stage.output)
@@ -126,5 +126,5 @@ def _describe(stage: Stage, tiling: Tiling, addresses: NDArray[np.int64]) -> NDA
     unloaded = (
         part * tiling.slice_groups * hardware.rows // hardware.entry_bytes if geometry.channelwise else 0
     )
-    descriptors["first_entry"] = first_entries(stage, hardware) - unloaded
+    descriptors["first_position"] = (first_entries(stage, hardware) - unloaded) * tiling.positions
     return descriptors

@@ -1,7 +1,8 @@
 """Packed weights for a pruned layer, made offline.
 
 Whole filters cost the same DRAM time however many of their weights are 0. A stream of masks and weights is
-shorter, but fixes which filters share a group. The comparator thins either kind, so noisy passes use it too.
+shorter, but fixes which filters share a group. The comparator sparsifies either kind, so noisy passes use it
+too.
 """
 
 import numpy as np
@@ -28,7 +29,7 @@ def streams_pay(stage: Stage, tiling: Tiling) -> bool:
 
 
 def _gain(tiling: Tiling, density: float) -> float:
-    """Estimated cycles with whole filters over those with streams. The slowest unit sets a tile's time."""
+    """Returns the estimated cycles with whole filters over those with streams."""
     hardware, masks = tiling.hardware, 1 / MASKS_PER_BEAT
     speed_up = min(hardware.refill_words, hardware.depth, 1 / (1 - SKIPPED_ZEROS * (1 - density)))
     unpack = tiling.slice_groups * tiling.geometry.steps(hardware) * hardware.step_beats
@@ -37,7 +38,8 @@ def _gain(tiling: Tiling, density: float) -> float:
     dram = tiles.load_dram + tiles.store_dram
     whole = np.maximum(others.clip(unpack), dram + tiles.weight_dram)
     packed = np.maximum(others.clip(unpack * (1 + masks)), dram + tiles.weight_dram * (density + masks))
-    return float(whole.sum() / packed.sum())
+    alone = tiles.load[0] + tiles.store[-1]  # the first load and the last store overlap with nothing
+    return float((tiling.repeats * whole.sum() + alone) / (tiling.repeats * packed.sum() + alone))
 
 
 def make_streams(
@@ -45,17 +47,20 @@ def make_streams(
     tiling: Tiling,
     whole: Bytes,
     starts: NDArray[np.int64],
-    first_entries: NDArray,
+    first_positions: NDArray,
     address: int,
 ) -> tuple[Streams, Bytes]:
-    """With their DRAM image, for `address`. `starts` are the filters' first beats in `whole`."""
+    """Returns the streams and their DRAM image, for `address`.
+
+    `starts` are the filters' first beats in `whole`.
+    """
     from scheduler.program.masks import pack  # it needs Numba, which a board does not have
 
     geometry, hardware = tiling.geometry, tiling.hardware
     active = np.zeros((geometry.groups, hardware.rows), np.int64)
     active.reshape(-1)[geometry.lead :][: geometry.filters] = list(map(np.count_nonzero, stage.conv.weight))
     tiles = np.arange(geometry.groups) // tiling.slice_groups
-    order = group_filters(active, (tiles << 16) + first_entries)
+    order = group_filters(active, (tiles << 32) + first_positions)
     filters = np.take_along_axis(starts.reshape(order.shape), order, axis=0)
     image, firsts, beats = pack(
         whole.ravel(), filters, geometry.steps(hardware), np.ones(order.shape, np.uint8), hardware

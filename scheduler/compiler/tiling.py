@@ -85,12 +85,16 @@ class Tiling:
         return ceil_div(y.conv.most(y.pool.most(self.height)), y.conv.stride) * self.pitch
 
     @property
+    def positions(self) -> int:
+        """Input-buffer positions that one entry of every pixel takes."""
+        return self.plane * self.geometry.y.conv.stride * self.geometry.x.conv.stride
+
+    @property
     def shortage(self) -> str | None:
         """The hardware field that is too small for this tiling."""
         geometry, hardware = self.geometry, self.hardware
-        positions = self.plane * geometry.y.conv.stride * geometry.x.conv.stride
         pixels = (geometry.y.pool.most(self.height) - 1) * self.pitch + geometry.x.pool.most(self.width)
-        if ceil_div(positions, hardware.columns) * self.pixel_entries > hardware.bank_entries:
+        if self.positions * self.pixel_entries > hardware.bank_entries * hardware.banks:
             return "input_buffer_bytes"
         if pixels * self.pixel_words > hardware.output_words:
             return "output_buffer_bytes"
@@ -106,7 +110,7 @@ def smallest_tiling(geometry: Geometry, hardware: Hardware) -> Tiling:
 
 def essentials(hardware: Hardware) -> Hardware:
     """With defaults for all that tiling ignores, so that designs which differ only there share a search."""
-    ignored = ("name", "mux", "outstanding_bursts", "clock_mhz", "board")
+    ignored = ("name", "mux", "outstanding_bursts", "board")
     return replace(hardware, **{field: getattr(Hardware, field) for field in ignored})
 
 

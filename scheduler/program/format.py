@@ -1,7 +1,8 @@
 """The Program's records, declared once. The scheduler, the simulator and the RTL all read these.
 
 Fields are little-endian and unpadded. Addresses count beats from the start of the Program.
-A pair is (y, x). A *position* numbers the pixels of the input buffer; see docs/architecture.md.
+A pair is (y, x). A *position* is the place of an entry in a half of the input buffer; see
+docs/architecture.md.
 """
 
 from enum import IntEnum
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from scheduler.hardware import Hardware
 
-VERSION = 1
+VERSION = 2
 INSTRUCTION_BYTES = 128
 TABLE_BEATS = 256  # a look-up table has one entry in the first byte of each beat
 DESCRIPTOR_ROW_BYTES = 16  # a filter takes 14; what is left over holds the fields of the group
@@ -55,6 +56,7 @@ LAYER = _record(
     input_run_stride="u4",
     pixel_beats="u2",
     pixel_entries="u2",
+    entry_step="u4",  # positions from one entry of a pixel to the next
     plane="(2,)i4",  # positions from one stride phase to the next
     wrap="(2,)i4",  # positions to add when the phase wraps
     # Convolution
@@ -126,11 +128,11 @@ FILTER = _record(
 
 
 def descriptor_dtype(hardware: Hardware) -> np.dtype:
-    """One filter group: the start of its input-channel range, and a filter for each row."""
+    """Returns the record of a filter group: where its input channels start, and a filter for each row."""
     return np.dtype(
         {
-            "names": ["packed_beats", "first_entry", "filters"],
-            "formats": ["<u4", "<u2", (FILTER, (hardware.rows,))],
+            "names": ["packed_beats", "first_position", "filters"],
+            "formats": ["<u4", "<u4", (FILTER, (hardware.rows,))],
             "itemsize": descriptor_beats(hardware) * hardware.beat_bytes,
         }
     )

@@ -127,7 +127,7 @@ class Scheduler:
             active = np.zeros(filters.shape, np.int64)
             active[real] = table.active_counts(thresholds)
             tiles = np.arange(layer.groups) // layer.slice_groups
-            domains = (tiles << 16) + descriptors["first_entry"]
+            domains = (tiles << 32) + descriptors["first_position"]
             whole = filters.view(f"V{filters.itemsize}")  # moving records field by field is slow
             whole[:] = np.take_along_axis(whole, regroup(grouping, active, domains), axis=0)
 

@@ -13,8 +13,6 @@ CAUSES = ("busy", "input", "weights", "refill", "drain", "output", "store")
 BUSY, INPUT, WEIGHTS, REFILL, DRAIN, OUTPUT, STORE = range(len(CAUSES))
 INT32 = int(Element.INT32)
 
-STAGING_DELAY = latency.FETCHER + latency.INPUT_BUFFER + latency.COUNTER  # until a fetched entry is staged
-
 STATE = record_type(
     "tile", "group", "groups_done", "pixel", "step", "head", "draining", "ends_group", "ends_tile"
 )
@@ -42,12 +40,13 @@ def step(
         return STORE
     if array.tile == seen(history, now, input_loader.DELAY).tiles_loaded:
         return INPUT
-    if array.tile - seen(history, now, latency.COUNTER).tiles_stored >= 2:
+    if array.tile - seen(history, now, latency.REPORT + latency.COUNTER).tiles_stored >= 2:
         return OUTPUT
     last_replay = array.pixel + hw.columns >= tiles[array.tile].pixels
     if not weight_buffer.offers(live, history, now, hw, array.step, last_replay):
         return WEIGHTS
-    staged = seen(history, now, STAGING_DELAY).entries_fetched * hw.refill_words - live.words_used
+    entries = seen(history, now, latency.FETCHER + hw.input_buffer_latency + latency.COUNTER).entries_fetched
+    staged = entries * hw.refill_words - live.words_used
     if staged < min(hw.depth, layer.steps - array.head):
         return REFILL
     advance = advances[groups[array.groups_done].schedule, array.step]

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.records import Record, kernel, record_type
+from sim.records import Record, kernel
 from sim.timing import (
+    arbiter,
     array,
     descriptors,
     dram,
@@ -32,7 +33,7 @@ from sim.timing.counters import COUNTERS, HISTORY, seen, unit
 _UNITS = np.dtype(
     [
         ("live", COUNTERS),
-        ("asks", record_type("sequencer", "descriptor", "weights", "residual")),
+        ("arbiter", arbiter.STATE),
         ("dram", dram.STATE),
         ("reader", reader.STATE),
         ("sequencer", sequencer.STATE),
@@ -105,31 +106,20 @@ def time_layer(
 
 
 @unit
-def _ask(units: Record, history: NDArray, now: int, hw: Record) -> None:
-    """Registers the clients' requests, which the arbiter sees in the next cycle."""
-    asks = units.asks
-    asks.sequencer = sequencer.request(units.sequencer, units.live, history, now)
-    asks.descriptor = descriptors.wants_burst(units.descriptors, history, now, hw)
-    asks.weights = weight_loader.wants_burst(units.weight_loader, history, now, hw)
-    asks.residual = residual.has_room(units.residual, history, now, hw)
-
-
-@unit
-def _arbitrate(units: Record, history: NDArray, now: int) -> int:
-    """Returns the client whose burst goes next. An input tile that the array waits for comes early."""
-    asks = units.asks
-    input_asks = walker.offers(units.input_loader, now)
-    if asks.sequencer != reader.NOBODY:
-        return asks.sequencer
-    if asks.descriptor:
-        return reader.DESCRIPTOR
-    if input_asks and input_loader.is_urgent(units.input_loader, history, now):
-        return reader.INPUT
-    if asks.residual and walker.offers(units.residual.walk, now):
-        return reader.RESIDUAL
-    if asks.weights:
-        return reader.WEIGHTS
-    return reader.INPUT if input_asks else reader.NOBODY
+def _arbitrate(units: Record, history: NDArray, now: int, hw: Record) -> int:
+    """Returns the client that is granted now. Picks the next, and registers what the clients want."""
+    state = units.arbiter
+    granted = state.picked
+    state.picked = reader.NOBODY
+    if granted == reader.NOBODY and reader.is_free(units.reader, units.live, history, now, hw):
+        urgent = input_loader.is_urgent(units.input_loader, history, now)
+        input_asks = walker.offers(units.input_loader, now)
+        state.picked = arbiter.pick(state, input_asks, urgent, walker.offers(units.residual.walk, now))
+    state.sequencer = sequencer.request(units.sequencer, units.live, history, now)
+    state.descriptor = descriptors.wants_burst(units.descriptors, history, now, hw)
+    state.weights = weight_loader.wants_burst(units.weight_loader, history, now, hw)
+    state.residual_room = residual.has_room(units.residual, history, now, hw)
+    return granted
 
 
 @unit
@@ -209,9 +199,7 @@ def _run(
                 resting = _watched(live) == watched
             history[(now - 1) & (HISTORY - 1)] = live
         else:
-            free = reader.can_issue(units.reader, live, history, now, hw)
-            client = _arbitrate(units, history, now) if free else reader.NOBODY
-            _ask(units, history, now, hw)
+            client = _arbitrate(units, history, now, hw)
             input_loader.step(units.input_loader, history, now, tiles)
             residual.step(units.residual, history, now, layer, tiles)
             weight_loader.step(units.weight_loader, history, now, groups)

@@ -9,6 +9,7 @@ last beat.
 from numpy.typing import NDArray
 
 from scheduler import latency
+from scheduler.hardware import CREDITS_A_BYTE
 from sim.records import Record, record_type
 from sim.timing.counters import seen, unit
 
@@ -25,19 +26,20 @@ def step(
     past = seen(history, now, 1)
     writing = live.beats_written < past.beats_claimed
     reading = dram.read_burst < seen(history, now, latency.READ_ADDRESS).reads_issued
-    dram.credit = min(dram.credit, hw.beat_bytes - 1) + hw.dram_bytes_per_cycle if writing or reading else 0
+    price = hw.beat_bytes * CREDITS_A_BYTE
+    dram.credit = min(dram.credit, price - 1) + hw.dram_credits_per_cycle if writing or reading else 0
     if live.writes_answered < dram.writes_ended and answers[live.writes_answered & (BURST_SLOTS - 1)] <= now:
         live.writes_answered += 1
-    if writing and dram.credit >= hw.beat_bytes:
-        dram.credit -= hw.beat_bytes
+    if writing and dram.credit >= price:
+        dram.credit -= price
         live.beats_written += 1
         if live.beats_written == past.beats_claimed:
             answers[dram.writes_ended & (BURST_SLOTS - 1)] = now + hw.dram_latency_cycles
             dram.writes_ended += 1
-    if reading and dram.credit >= hw.beat_bytes:
+    if reading and dram.credit >= price:
         burst = reads[dram.read_burst & (BURST_SLOTS - 1)]
         if burst.ready <= now:
-            dram.credit -= hw.beat_bytes
+            dram.credit -= price
             live.beats_read += 1
             dram.read_beat += 1
             if dram.read_beat == burst.beats:

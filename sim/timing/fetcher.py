@@ -16,9 +16,9 @@ def step(
     fetcher: Record, live: Record, history: NDArray, now: int, hw: Record, layer: Record, tiles: NDArray
 ) -> None:
     """Starts a group, or fetches its next entry while the staging windows have room."""
-    late = seen(
-        history, now, latency.COUNTER + 1
-    )  # room is judged a cycle ahead, so it must be for two entries
+    # Room is judged a cycle ahead, so it must be for two entries.
+    fetched = seen(history, now, latency.COUNTER + 1).entries_fetched
+    used = seen(history, now, latency.ISSUE + latency.COUNTER + 1).words_used
     if fetcher.entries == 0:
         if (
             live.tiles_fetched < seen(history, now, input_loader.DELAY).tiles_loaded
@@ -26,7 +26,7 @@ def step(
         ):
             replays = -(-tiles[live.tiles_fetched].pixels // hw.columns)
             fetcher.entries = replays * layer.kernel[0] * layer.kernel[1] * layer.tap_entries
-    elif late.entries_fetched * hw.refill_words - late.words_used <= (STAGING_ENTRIES - 2) * hw.refill_words:
+    elif fetched * hw.refill_words - used <= (STAGING_ENTRIES - 2) * hw.refill_words:
         live.entries_fetched += 1
         fetcher.entries -= 1
         if fetcher.entries == 0:

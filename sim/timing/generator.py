@@ -21,10 +21,13 @@ def step(
     advances: NDArray,
 ) -> None:
     """Starts a step when its window's words have arrived and the weight buffer has room."""
-    if live.steps_made - seen(history, now, latency.COUNTER).steps_freed == hw.weight_buffer_steps:
+    if (
+        live.steps_made - seen(history, now, latency.ISSUE + latency.COUNTER).steps_freed
+        == hw.weight_buffer_steps
+    ):
         return
     needed = live.words_scheduled + min(hw.depth, layer.steps - generator.head)
-    arrived = seen(history, now, latency.UNPACKER + latency.COUNTER).beats_unpacked
+    arrived = seen(history, now, hw.unpacker_latency + latency.COUNTER).beats_unpacked
     if now < generator.next_start or arrived < needed * hw.step_beats:
         return
     advance = advances[groups[generator.group].schedule, generator.step]

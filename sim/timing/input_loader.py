@@ -8,12 +8,13 @@ from sim.timing import walker
 from sim.timing.counters import seen, unit
 
 DELAY = latency.DELIVERY + latency.COUNTER  # until the fetcher knows that a tile is loaded
+FETCHED_DELAY = latency.REPORT + latency.COUNTER  # until the loader knows that it is used up
 
 
 @unit
 def is_urgent(walk: Record, history: NDArray, now: int) -> bool:
     """Returns whether the fetcher has no tile to work on."""
-    return walk.tile == seen(history, now, latency.COUNTER).tiles_fetched
+    return walk.tile == seen(history, now, FETCHED_DELAY).tiles_fetched
 
 
 @unit
@@ -27,6 +28,6 @@ def take_burst(walk: Record, layer: Record) -> tuple[int, int]:
 def step(walk: Record, history: NDArray, now: int, tiles: NDArray) -> None:
     """Starts the next tile, once a half of the buffer is free."""
     issued = seen(history, now, latency.SMALL_QUEUE).tiles_issued
-    if walk.beats == 0 and walk.tile < min(issued, seen(history, now, latency.COUNTER).tiles_fetched + 2):
+    if walk.beats == 0 and walk.tile < min(issued, seen(history, now, FETCHED_DELAY).tiles_fetched + 2):
         tile = tiles[walk.tile]
         walker.start(walk, now, tile.input_address, tile.input_size[0], tile.input_runs, tile.input_run_beats)

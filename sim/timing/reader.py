@@ -1,4 +1,4 @@
-"""The read DMA: one burst every other cycle at most, delivered to its client in order."""
+"""The read DMA: one burst every third cycle at most, delivered to its client in order."""
 
 from numpy.typing import NDArray
 
@@ -12,8 +12,8 @@ STATE = record_type("next_issue", "taken", "beat", "part")
 
 
 @unit
-def can_issue(reader: Record, live: Record, history: NDArray, now: int, hw: Record) -> bool:
-    """Returns whether the reader takes a request in this cycle."""
+def is_free(reader: Record, live: Record, history: NDArray, now: int, hw: Record) -> bool:
+    """Returns whether the reader can take a request in the next cycle."""
     outstanding = live.reads_issued - seen(history, now, latency.COUNTER).reads_done
     return now >= reader.next_issue and outstanding < hw.outstanding_bursts
 

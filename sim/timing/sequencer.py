@@ -2,6 +2,7 @@
 
 from numpy.typing import NDArray
 
+from scheduler import latency
 from scheduler.hardware import BURST_BEATS, TILE_QUEUE
 from scheduler.program.format import INSTRUCTION_BYTES, TABLE_BEATS
 from sim.records import Record, record_type
@@ -9,13 +10,15 @@ from sim.timing import reader
 from sim.timing.counters import seen, unit
 
 FETCH, WAIT, DECODE, SETTLE, TABLE, FINISH = range(6)
+WRITER_DELAY = latency.REPORT + latency.COUNTER
 STATE = record_type("state", "decoded", "headers", "count")
 
 
 @unit
 def request(sequencer: Record, live: Record, history: NDArray, now: int) -> int:
     """Returns the client for which the sequencer wants a burst, or `NOBODY`."""
-    if sequencer.state == FETCH and live.tiles_issued - seen(history, now, 1).tiles_retired < TILE_QUEUE:
+    queued = live.tiles_issued - seen(history, now, WRITER_DELAY).tiles_retired
+    if sequencer.state == FETCH and queued < TILE_QUEUE:
         return reader.INSTRUCTION
     return reader.TABLE if sequencer.state == TABLE else reader.NOBODY
 
@@ -31,14 +34,14 @@ def step(
     sequencer: Record, live: Record, history: NDArray, now: int, hw: Record, layer: Record, granted: bool
 ) -> bool:
     """Returns whether this is the layer's last cycle."""
-    past = seen(history, now, 1)
     if sequencer.state == FINISH:
+        past = seen(history, now, WRITER_DELAY)
         return past.tiles_retired == live.tiles_issued and past.writes_answered == past.writes_issued
     if sequencer.state == FETCH:
         if granted:
             sequencer.state = WAIT
     elif sequencer.state == WAIT:
-        if past.instructions_arrived > sequencer.decoded:
+        if seen(history, now, latency.DELIVERY).instructions_arrived > sequencer.decoded:
             sequencer.state = DECODE
     elif sequencer.state == DECODE:
         if sequencer.decoded < sequencer.headers:

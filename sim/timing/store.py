@@ -7,7 +7,7 @@ from sim.records import Record, record_type
 from sim.timing.counters import seen, unit
 
 ROOM_DELAY = latency.COUNTER + 1  # queue room and residuals are judged a cycle ahead
-STATE = record_type("pixels", "words", "reads")
+STATE = record_type("pixels", "words", "reads", "next_start")
 
 
 @unit
@@ -16,7 +16,8 @@ def step(
 ) -> None:
     """Starts a drained tile, or reads its next tap."""
     if store.pixels == 0:
-        if live.tiles_stored < seen(history, now, hw.drain_latency + latency.COUNTER).tiles_drained:
+        drained = seen(history, now, hw.drain_latency + latency.COUNTER).tiles_drained
+        if live.tiles_stored < drained and now >= store.next_start:
             tile = tiles[live.tiles_stored]
             store.pixels = tile.output_size[0] * tile.output_size[1]
             store.words = tile.words
@@ -39,3 +40,4 @@ def step(
             store.words = tiles[live.tiles_stored].words
             store.pixels -= 1
             live.tiles_stored += store.pixels == 0
+            store.next_start = now + latency.STORE_START

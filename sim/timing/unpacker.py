@@ -33,7 +33,7 @@ def step(
     takes = takes_beat[groups[unpacker.group].schedule, unpacker.beat] if layer.packed else 1
     if takes and not available:
         return
-    freed = seen(history, now, hw.generator_latency - 1 + latency.COUNTER).words_scheduled
+    freed = seen(history, now, hw.generator_latency + latency.COUNTER).words_scheduled
     if live.beats_unpacked == (freed + GENERATOR_STEPS) * hw.step_beats:
         return
     live.weights_taken += takes

@@ -34,7 +34,7 @@ def test_the_example_goes_from_a_module_to_verdicts(tmp_path, monkeypatch, capsy
 
 def test_the_models_page_simulates_a_module(capsys):
     run_examples((DOCS / "models.md").read_text(encoding="utf-8"))
-    assert int(capsys.readouterr().out) > (27 * 16 + 16 * 10) * 30 * 30 / 2048  # its MACs over the array's
+    assert int(capsys.readouterr().out) > (27 * 16 + 16 * 10) * 30 * 30 / 3072  # its MACs over the array's
 
 
 @pytest.mark.parametrize(("name", "arguments"), re.findall(r"`((?:hasi|scheduler)\.[\w.]+)(\(.*?\))?`", PAGE))

@@ -82,8 +82,8 @@ def test_each_sparsity_has_its_own_front(model, tmp_path):
 
 
 def test_a_design_beyond_its_board_is_timed_and_marked(model, tmp_path):
-    fitting, large = run(model, tmp_path, {"columns": [4, 8]}, PRESETS["kv260"]).designs
-    assert (fitting.exceeds, large.exceeds, large.status) == ((), ("lut",), "ok")
+    fitting, large = run(model, tmp_path, {"columns": [8, 12]}, PRESETS["kv260"]).designs
+    assert (fitting.exceeds, large.exceeds, large.status) == ((), ("lut", "dsp", "uram"), "ok")
 
 
 def natural(active, domains):
@@ -108,7 +108,7 @@ def stepping(step):
     ("before", "after", "name"),
     [
         ({}, {"model": load_model(small_resnet(seed=1))}, "weights"),
-        ({}, {"hardware": replace(TINY, dram_latency_cycles=9)}, "base hardware"),
+        ({}, {"hardware": replace(TINY, dram_latency_ns=90)}, "base hardware"),
         ({}, {"vary": {"columns": [4]}}, "varied values"),
         ({}, {"seed": 4}, r"seed \(it was 3\)"),
         ({}, {"sparsity": 0.4}, "sparsity"),

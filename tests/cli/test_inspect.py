@@ -48,11 +48,11 @@ def test_placement_follows_the_hardware_and_is_what_simulate_does(hasi, tmp_path
 
 
 def test_a_topology_lists_every_row_and_names_those_that_do_not_fit(hasi, tmp_path):
-    (path := tmp_path / "gemm.csv").write_text("Layer,M,N,K\nsame,6,5,4\nsame,6,5,4\nlong,1,4,20000\n")
+    (path := tmp_path / "gemm.csv").write_text("Layer,M,N,K\nsame,6,5,4\nsame,6,5,4\nlong,1,4,40000\n")
     result = hasi("inspect", path, "--hardware", "tiny", "--json", "-").json
     assert [(layer["name"], layer["macs"], layer["placement"]) for layer in result["layers"]] == [
         ("same", 120, "accelerator"),
         ("same", 120, "accelerator"),
-        ("long", 80_000, "unsupported"),
+        ("long", 160_000, "unsupported"),
     ]
     assert "input_buffer_bytes" in hasi("inspect", path, "--hardware", "tiny").out

@@ -42,7 +42,7 @@ def test_the_main_job_ends_with_label_verdict_and_overhead(hasi, tmp_path):
     )
     assert sum(layer["macs"] for layer in dense["layers"]) == 1_814_073_344
     assert {"conv", "linear"} <= {layer["op"] for layer in dense["layers"]}
-    assert (result["hardware"]["macs"], result["prediction"]["index"]) == (2048, 967)
+    assert (result["hardware"]["macs"], result["prediction"]["index"]) == (3072, 967)
 
 
 def test_dense_runs_one_pass_and_no_detector(hasi):

@@ -59,7 +59,7 @@ def test_a_topology_is_timed_as_simulate_times_it(hasi, topology):
 
 def test_a_long_sweep_shows_the_designs_that_fit_before_faster_ones(hasi, topology, monkeypatch):
     monkeypatch.setattr(sweep, "SHOWN_DESIGNS", 2)
-    vary = "--vary", "columns=2,4,8,16", "--vary", "host_masks=False"
+    vary = "--vary", "columns=2,4,12,16", "--vary", "host_masks=False"
     outcome = hasi("sweep", topology, *vary, *COMMON, "--hardware", "kv260")
     assert [bool(row["exceeds"]) for row in table()] == [False, False, True, True]
     assert re.findall(r"([0-9]+), false", outcome.out) == ["2", "4"]

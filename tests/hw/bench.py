@@ -154,7 +154,7 @@ def bench(kind, *hardware):
 
 @cache
 def _verilog(kind, arguments):
-    return verilog.convert(kind(*arguments), "unit")
+    return verilog.convert(kind(*arguments), "unit") + icarus.PRIMITIVES
 
 
 async def _play(dut, kind, arguments, module, name):

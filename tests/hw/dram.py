@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from cocotb.triggers import FallingEdge
 
+from scheduler.hardware import CREDITS_A_BYTE
+
 
 @dataclass
 class _Burst:
@@ -20,6 +22,7 @@ class Dram:
         self._dut, self._hw, self._memory = dut, hw, memory
         self._reads, self._writes, self._answers = deque(), deque(), deque()
         self._credit = self._now = 0
+        self._price = hw.beat_bytes * CREDITS_A_BYTE
 
     def _signals(self, name):
         return [self._dut[f"m_axi{port}_{name}"] for port in range(self._hw.ports)]
@@ -38,8 +41,8 @@ class Dram:
             bursts.append(_Burst(self._values(channel + "addr"), beats, ready))
 
     def _spend(self):
-        affordable = self._credit >= self._hw.beat_bytes
-        self._credit -= affordable * self._hw.beat_bytes
+        affordable = self._credit >= self._price
+        self._credit -= affordable * self._price
         return affordable
 
     def _next_beat(self, bursts):
@@ -59,7 +62,7 @@ class Dram:
             await FallingEdge(self._dut.aclk)
             self._accept("ar", self._reads)
             self._accept("aw", self._writes)
-            gained = min(self._credit, hw.beat_bytes - 1) + hw.dram_bytes_per_cycle
+            gained = min(self._credit, self._price - 1) + hw.dram_credits_per_cycle
             self._credit = gained if self._reads or self._writes else 0
             answer = bool(self._answers) and self._answers[0] <= self._now
             write = bool(self._writes) and self._spend()

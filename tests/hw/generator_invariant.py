@@ -11,6 +11,7 @@ from amaranth import Array, Cat, Mux, Signal
 
 from hw.rtl.parts import wire
 
+RESOLVED = 3  # the cycle in which a step concludes
 RETURN_CYCLES = 6  # at most, from one rest to the next
 
 
@@ -46,7 +47,7 @@ class Invariant:
 
     def check(self, m):
         """Returns whether it rests with every fact true, and whether it is that or on its way to a rest."""
-        waits, resolved = self._g.phase == 0, self._g.phase == 3
+        waits, resolved = self._g.phase == 1, self._g.phase == 1 << RESOLVED
         rests = wire(m, (waits | resolved) & ~self._pick.picking & ~self._p.unit.steps.valid)
         facts = Cat(
             *self._counts(resolved),
@@ -62,14 +63,19 @@ class Invariant:
         p = self._p
         yield from (self._receive.part == p.part_in, self._pick.part == 0, p.part_out == 0)
         yield from (self._g.arrived == p.ahead, p.unfreed == p.ahead, p.ahead + (p.part_in != 0) <= p.ring)
-        yield self._receive.tail == (self._g.head + p.ahead)[: len(self._g.head)]
-        yield from (self._g.done == p.done, p.done < p.chosen.length)
+        heads, just_reset = self._g.heads, self._g.was_reset
+        yield self._receive.tail == (heads[0] + p.ahead)[: len(heads[0])]
+        yield from (head == (heads[0] + step)[: len(head)] for step, head in enumerate(heads))
+        yield from (just_reset | (self._g.left == p.left), p.done < p.chosen.length)
+        yield implies(just_reset, ~resolved, p.done == 0, p.ahead == 0, self._g.moved == p.hw.depth)
+        yield self._g.needed == Mux(just_reset, p.hw.depth, p.needed)
+        yield self._p.unit.freed == 0
         yield from (self._g.buffered == p.buffered + resolved, self._g.buffered <= p.hw.weight_buffer_steps)
         yield p.waited <= Mux(resolved, 3, 0)
 
     def _followed(self, m):
         p = self._p
-        slot = wire(m, self._g.head + p.distance, self._g.head.shape())
+        slot = wire(m, self._g.heads[0] + p.distance, self._g.heads[0].shape())
         m.d.comb += [self._masks.addr.eq(slot), self._weights.addr.eq(Cat(p.part, slot))]
         yield implies(p.passed, p.sent, p.used == (p.active & (p.value != 0)))
         yield implies(p.used, p.sent, p.active, p.value != 0)
@@ -84,22 +90,23 @@ class Invariant:
         return plane.bit_select(Cat(self._p.chosen.lane, self._p.chosen.row), 1)
 
     def _waiting(self):
-        """The masks that the last step did not move past still lie `moved` places further on."""
+        """The masks that the last step did not move past lie `moved` places further on, until they move."""
         p, moved, pending = self._p, self._g.moved, self._g.pending
-        yield (self._g.needed == p.needed) | (self._g.needed == p.hw.depth) & (p.ahead == 0)
         yield from (moved >= 1, moved <= p.hw.depth)
+        lag = Mux(self._g.has_moved, 0, moved)
         for step, masks in enumerate(pending):
-            yield implies((step >= moved) & (step - moved >= p.needed), masks == 0)
-            yield implies((step >= moved) & (step - moved < p.needed), step - moved < p.ahead)
+            is_kept = (step >= lag) & (step - lag + moved < p.hw.depth)
+            yield implies(is_kept & (step - lag >= p.needed), masks == 0)
+            yield implies(is_kept & (step - lag < p.needed), step - lag < p.ahead)
         is_kept = (p.distance + moved < p.hw.depth) & (p.distance < p.needed)
-        unused = Mux(is_kept, self._bit(Array(pending)[p.distance + moved]), p.active)
+        unused = Mux(is_kept, self._bit(Array(pending)[p.distance + lag]), p.active)
         yield implies(p.in_flight & (p.value != 0), unused + p.used == p.active)
 
     def _resolved(self):
         """An active weight is pending, or has one lane in this step, or has been used."""
         p, hw, pending = self._p, self._p.hw, self._g.pending
         yield from (
-            self._g.needed == p.needed,
+            self._g.occupied == Cat(masks.any() for masks in pending[1:]),
             self._g.near == Mux(p.left < 2 * hw.depth, p.left, 2 * hw.depth),
             self._g.ends == (p.left <= hw.depth),
             p.needed <= p.ahead,

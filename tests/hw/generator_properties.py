@@ -7,6 +7,7 @@ from amaranth.utils import exact_log2
 
 from hw.rtl.mux import look_ahead_mux
 from hw.rtl.parts import register, wire
+from scheduler import latency
 from tests.hw.generator_invariant import Invariant
 
 VIOLATIONS = (
@@ -185,6 +186,6 @@ class Properties(wiring.Component):
         ]
         m.d.comb += freed.eq(self.free & (self.buffered != 0))
         self._events |= {
-            "stuck": (self.waited > 4 + hw.step_beats) | (self.buffered > hw.weight_buffer_steps),
+            "stuck": (self.waited > latency.generator(hw)) | (self.buffered > hw.weight_buffer_steps),
             "buffer_full": self.buffered == hw.weight_buffer_steps,
         }

@@ -19,6 +19,7 @@ from cocotb_tools.runner import get_runner
 from hw.cosim import tools
 
 PERIOD_NS = 10
+PRIMITIVES = Path(__file__).with_name("primitives.v").read_text()
 LIMIT_CYCLES = 200_000  # a scenario that hangs fails here
 
 

@@ -59,7 +59,7 @@ def probes(hw):
 
     return [
         Probe("sequencer", "tiles_issued", 0, lambda u: u["tiles__valid"]),
-        Probe("reader", "reads_issued", 0, lambda u: u.taken("requests")),
+        Probe("arbiter", "reads_issued", 0, lambda u: u["granted__valid"]),
         Probe("reader", "beats_read", 0, lambda u: u["ports__0__rvalid"]),
         Probe(
             "reader", "reads_done", latency.DELIVERY, lambda u: u.sent("delivery", layouts.delivery, "last")
@@ -73,21 +73,21 @@ def probes(hw):
         ),
         Probe("weight_loader", "weights_taken", 0, lambda u: u.taken("beats")),
         Probe("weight_loader", "weights_arrived", latency.DELIVERY, lambda u: u["commit"]),
-        Probe("unpacker", "beats_unpacked", latency.UNPACKER, lambda u: u["words__valid"]),
+        Probe("unpacker", "beats_unpacked", latency.unpacker(hw), lambda u: u["words__valid"]),
         Probe("generator", "steps_made", latency.generator(hw), whole_step),
-        Probe("generator", "words_scheduled", latency.generator(hw) - 1, lambda u: u["freed"]),
+        Probe("generator", "words_scheduled", latency.generator(hw), lambda u: u["freed"]),
         Probe("input_loader", "tiles_loaded", latency.DELIVERY, lambda u: u["loaded"]),
         Probe("fetcher", "entries_fetched", latency.FETCHER, lambda u: u["reads__valid"]),
-        Probe("fetcher", "tiles_fetched", 0, lambda u: u["fetched"]),
-        Probe("array", "words_used", 0, lambda u: u.sent("issue", layouts.issue, "advance")),
-        Probe("array", "steps_freed", 0, lambda u: u.sent("issue", layouts.issue, "frees")),
+        Probe("fetcher", "tiles_fetched", latency.REPORT, lambda u: u["fetched"]),
+        Probe("array", "words_used", latency.ISSUE, lambda u: u.sent("issue", layouts.issue, "advance")),
+        Probe("array", "steps_freed", latency.ISSUE, lambda u: u.sent("issue", layouts.issue, "frees")),
         Probe("array", "groups_drained", 0, lambda u: u.sent("drains", layouts.drain, "ends_group")),
         Probe("array", "tiles_drained", 0, lambda u: u.sent("drains", layouts.drain, "ends_tile")),
         Probe("drain", "groups_drained", drain_lag, lambda u: u["group_drained"]),
         Probe("drain", "tiles_drained", drain_lag, lambda u: u["tile_drained"]),
         Probe("residual", "residual_arrived", latency.DELIVERY, lambda u: u["arrived"]),
         Probe("store", "beats_stored", latency.STORE, lambda u: u.sent("taps", layouts.tap, "ends_beat")),
-        Probe("store", "tiles_stored", 0, lambda u: u["stored"]),
+        Probe("store", "tiles_stored", latency.REPORT, lambda u: u["stored"]),
         Probe(
             "store_lanes", "beats_stored", latency.STORE + latency.STORE_LANES, lambda u: u["beats__valid"]
         ),
@@ -96,7 +96,7 @@ def probes(hw):
         Probe("writer", "beats_written", 0, lambda u: u["ports__0__wvalid"] and u["ports__0__wready"]),
         Probe("writer", "beats_freed", 0, lambda u: u["freed"]),
         Probe("writer", "writes_answered", 0, lambda u: u["ports__0__bvalid"]),
-        Probe("writer", "tiles_retired", 0, lambda u: u["retired"]),
+        Probe("writer", "tiles_retired", latency.REPORT, lambda u: u["retired"]),
     ]
 
 

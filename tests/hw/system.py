@@ -1,5 +1,6 @@
 """The accelerator in a system, for cocotb: a host on its registers, and a memory that stalls at random."""
 
+import itertools
 import random
 from collections import Counter
 from dataclasses import dataclass, field
@@ -123,6 +124,10 @@ class System:
     def serve_with_stalls(self, seed):
         dut = self.dut
         stall_at_random(self.host.master, seed)
+        # Registers are read in short spells, which random pauses can miss altogether.
+        self.host.master.read_if.r_channel.set_pause_generator(
+            itertools.cycle([True, True, False, True, False])
+        )
         for index in range(self.hw.ports):
             bus = AxiBus.from_prefix(dut, f"m_axi{index}")
             port = AxiSlave(bus, dut.aclk, dut.aresetn, self.memory, reset_active_level=False)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -10,32 +11,25 @@ from tests.hw.bench import bench, word_of
 from tests.networks import CRAMPED, TINY
 
 
-@bench(InputBuffer, TINY)
+@bench(InputBuffer, TINY, *(replace(TINY, name=f"{n} columns", columns=n) for n in (6, 12, 18)))
 async def test_input_columns_get_consecutive_positions_from_any_bank(unit, hw):
-    rng, entries, positions = unit.rng, 3, 5 * hw.columns
-    unit.set(layer={"pixel_entries": entries})
-    last_row = hw.bank_entries // entries * hw.columns - positions  # so that the two halves nearly touch
-    places = [
-        {"half": half, "position": (0 if half else last_row) + position, "entry": entry}
-        for half, position, entry in product((0, 1), range(positions), range(entries))
-    ]
-    stored = {tuple(place.values()): word_of(rng.integers(1, 256, hw.entry_bytes)) for place in places}
-    await unit.put(
-        "writes", *({"place": place, "data": stored[*place.values()]} for place in places), gaps=0.2
-    )
+    rng, half = unit.rng, hw.bank_entries * hw.banks
+    positions = range(half - 3 * hw.banks, half + 2 * hw.banks)  # on both sides of the second half's start
+    stored = {position: word_of(rng.integers(1, 256, hw.entry_bytes)) for position in positions}
+    await unit.put("writes", *({"position": key, "data": data} for key, data in stored.items()), gaps=0.2)
     await unit.tick()
 
     reads, expected = [], []
-    for place in rng.permutation(places):
-        half, position, entry = place.values()
-        wanted = [stored.get((half, position + column, entry), 0) for column in range(hw.columns)]
-        wanted = [value if rng.random() < 0.8 else 0 for value in wanted]
-        reads.append({"place": place, "inside": sum(bool(value) << c for c, value in enumerate(wanted))})
+    for position in rng.permutation(positions):
+        wanted = [stored.get(position + column, 0) * (rng.random() < 0.8) for column in range(hw.columns)]
+        reads.append(
+            {"position": position, "inside": sum(bool(value) << c for c, value in enumerate(wanted))}
+        )
         expected.append(wanted)
     await unit.put("reads", *reads)
     sent = unit.cycle
     assert await unit.get("entries", len(reads)) == expected
-    assert unit.arrivals["entries"][-1] == sent + latency.INPUT_BUFFER
+    assert unit.arrivals["entries"][-1] == sent + latency.input_buffer(hw)
 
 
 @bench(OutputBuffer, CRAMPED)
@@ -66,11 +60,15 @@ async def load(unit, hw, steps):
 
 
 async def replay(unit, steps, frees):
-    for rows, control in steps:
-        await unit.put("issue", {"last": control["last"], "frees": frees})
-        assert (unit["present"], unit["control"]) == (1, control)
-        await unit.tick(2)
-        assert unit["step"] == rows
+    """Takes a reduction's steps back to back."""
+    await unit.put("reductions", {"ends_group": frees})
+    await unit.tick(latency.WEIGHT_BUFFER)
+    offers, given, lag = [], [], latency.ISSUE + latency.STEP
+    for take in [1] * len(steps) + [0] * lag:
+        await unit.tick(take=take)
+        offers.append(unit["present"] and unit["control"])
+        given.append(unit["step"])
+    assert list(zip(given[lag:], offers, strict=False)) == steps
 
 
 @bench(WeightBuffer, CRAMPED)

@@ -8,6 +8,8 @@ import pytest
 from hasi.model.ops import Window
 from hw.cosim import verilator
 from hw.cosim.comparison import verify
+from scheduler.hardware import MUX_PATTERNS
+from scheduler.hardware_file import configure
 from sim.simulator import simulate
 from tests.networks import (
     CRAMPED,
@@ -26,6 +28,7 @@ NARROW = replace(
     CRAMPED,
     name="narrow",
     rows=8,
+    mux=MUX_PATTERNS["lean"],
     queue_beats=256,
     outstanding_bursts=1,
     weight_buffer_steps=64,
@@ -38,7 +41,9 @@ LATENCIES = (1, 3, 8, 40, 150)
 def random_case(design, seed):
     """A Program and the hardware to run it on. The choices have coprime periods, so they all meet."""
     bandwidth = (design.dram_bytes_per_cycle, 500, 3)[seed % 3]
-    hardware = replace(design, dram_latency_cycles=LATENCIES[seed % 5], dram_bytes_per_cycle=bandwidth)
+    hardware = configure(
+        design, {"dram_latency_cycles": LATENCIES[seed % 5], "dram_bytes_per_cycle": bandwidth}
+    )
     seed += design.digest % 1000 * CASES
     model = random_network(seed, *((16, 48) if seed % 7 == 0 else (10, 24)))
     image, thresholds = random_image(model, seed), random_thresholds(model, seed)

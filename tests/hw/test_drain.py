@@ -55,15 +55,16 @@ async def test_each_row_goes_to_its_filters_word_with_its_groups_parameters(unit
             totals = rng.integers(-(1 << 16), 1 << 16, (columns, rows))
             results = requantise(totals + bias, multiplier, shift, element) if size == 1 else totals + bias
             for column, byte in product(range(columns), range(size)):
-                address, shifts = 200 * column, byte == size - 1
-                operation = {"address": address, "byte": byte, "writes": column < written, "shifts": shifts}
-                operations.append(operation | {"ends_group": shifts and column == columns - 1})
+                address = 200 * column
+                operation = {"address": address, "byte": byte, "writes": column < written}
+                operations.append(operation | {"ends_group": (column, byte) == (columns - 1, size - 1)})
                 sums.append({"sums": totals[column]})
                 if column < written:
                     data = results[column].astype(np.int64) >> 8 * byte & 0xFF
                     expected.append({"addresses": (address + word + byte).tolist(), "data": data.tolist()})
         cocotb.start_soon(unit.put("drains", *operations))
-        await unit.tick(latency.grid(hw) - 1)
-        assert await unit.through(sums, "shift", 0) == [operation["shifts"] for operation in operations]
+        await unit.tick(latency.grid(hw))
+        for column in sums:
+            await unit.tick(**column)
         assert await unit.get("writes", len(expected)) == expected
         await unit.expect_silence("writes")

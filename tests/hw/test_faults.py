@@ -10,7 +10,7 @@ from hasi.model.ops import Window
 from hw.build import verilog
 from hw.cosim import verilator
 from hw.cosim.comparison import verify
-from hw.rtl import drain, element, unpacker, writer
+from hw.rtl import drain, multipliers, unpacker, writer
 from hw.rtl.mux import look_ahead_mux
 from hw.rtl.parts import credit_counter, delay
 from hw.rtl.rounding import round_to_byte
@@ -36,8 +36,8 @@ def count_a_stage_late(m, limit, gains, losses):
 
 
 def comparator_that_drops_a_lane():
-    lanes, reaches = iter(range(HARDWARE.beat_bytes)), unpacker._reaches
-    return lambda weight, threshold: Const(0) if next(lanes) == 5 else reaches(weight, threshold)
+    lanes, exceeds = iter(range(HARDWARE.beat_bytes)), unpacker._exceeds
+    return lambda weight, limit: Const(0) if next(lanes) == 5 else exceeds(weight, limit)
 
 
 def verify_with(monkeypatch, module, name, fault):
@@ -57,9 +57,9 @@ def verify_with(monkeypatch, module, name, fault):
 @pytest.mark.parametrize(
     ("module", "name", "make_fault"),
     [
-        (element, "look_ahead_mux", lambda: wrong_mux_option),
+        (multipliers, "look_ahead_mux", lambda: wrong_mux_option),
         (drain, "round_to_byte", lambda: rounding_halves_down),
-        (unpacker, "_reaches", comparator_that_drops_a_lane),
+        (unpacker, "_exceeds", comparator_that_drops_a_lane),
     ],
     ids=["wrong MUX option", "wrong rounding", "dropped mask bit"],
 )

@@ -10,7 +10,7 @@ registers and RAM held before the reset:
 - nothing else but 0 ever meets that activation, so an inactive weight is never used;
 - every select reads a word of this reduction that has arrived;
 - each step advances by at least one word and never past the reduction's end, and `last` marks that end;
-- a step ends within 4 + `step_beats` cycles of having its words and room, and the weight buffer never
+- a step ends within `latency.generator` cycles of having its words and room, and the weight buffer never
   overflows.
 
 Base: a reset leaves the generator settled, as `generator_invariant` defines that. Step: from any settled
@@ -85,7 +85,7 @@ class DroppedMaskBit(Generator):
 class KeepsWhatItTook(Generator):
     def _resolve(self, m, phase, pending):
         resolved = super()._resolve(m, phase, pending)
-        with m.If(phase == 2):
+        with m.If(phase[1]):
             m.d.sync += pending[2].eq(pending[2])
         return resolved
 

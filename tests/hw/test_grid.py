@@ -17,6 +17,12 @@ from tests.networks import BYTES, TINY
 
 # The presets' element, with the longest adder tree and the deepest window.
 WIDE = replace(TINY, name="wide", columns=2, lanes=16, mux=MUX_PATTERNS["depth6"])
+LEAN = replace(WIDE, name="lean", mux=MUX_PATTERNS["lean"])
+# Every shape of MUX that the primitives are arranged for: LUTs alone, with MUXF7, and with the DSP's D port.
+OPTION_COUNTS = [
+    replace(TINY, name=f"{count} options", mux=((0, 0), *((1 + n // 4, n % 4) for n in range(count - 1))))
+    for count in (1, 4, 6, 9, 13, 16)
+]
 
 
 def extremes(element):
@@ -39,7 +45,12 @@ def lane_steps(weights, selects):
     return [{"weight": weight, "select": select} for weight, select in zip(weights, selects, strict=True)]
 
 
-@bench(Staging, WIDE)
+@bench(
+    Staging,
+    WIDE,
+    replace(TINY, name="gaps", ports=4, refill_words=4, mux=((0, 0), (2, 1), (5, 0))),
+    replace(TINY, name="one word", refill_words=1),
+)
 async def test_the_window_shows_the_ring_from_any_word(unit, hw):
     size = STAGING_ENTRIES * hw.refill_words
     for element in BYTES:
@@ -49,30 +60,49 @@ async def test_the_window_shows_the_ring_from_any_word(unit, hw):
         for tail, (low, high) in enumerate(words.reshape(2, STAGING_ENTRIES, -1).swapaxes(0, 1)):
             unit.set(is_signed=element is Element.INT8)
             await unit.pulse(put=1, tail=tail, low=word_of(low), high=word_of(high))
-        windows = await unit.through([{"head": head} for head in range(size)], "window", 1)
+        windows = await unit.through([{"head": head} for head in range(size)], "window", latency.STAGING)
         for head, window in enumerate(windows):
-            assert window == [pairs_of(*words[:, (head + step) % size]) for step in range(hw.depth)]
+            for step, _ in hw.mux:
+                assert window[step] == pairs_of(*words[:, (head + step) % size])
 
 
-@bench(ElementPair, WIDE)
-async def test_one_multiplier_serves_two_columns_at_their_extremes(unit, hw):
+async def check_element(unit, hw):
+    """A step in every cycle, with idle ones between, so that a lane out of step with its chain would show."""
     rng, shape, lag = unit.rng, (2, hw.depth, hw.lanes), latency.element(hw)
     corners = [pair for element in BYTES for pair in product((*extremes(element), 0, 1), repeat=2)]
     cases = [
         (np.broadcast_to(np.reshape(pair, (2, 1, 1)), shape), np.full(hw.lanes, weight))
-        for pair, weight in product([*corners, (-1, -128)], (-WEIGHT_LIMIT, -1, WEIGHT_LIMIT))
+        for pair, weight in product([*corners, (-1, -128), (-255, -255)], (-WEIGHT_LIMIT, -1, WEIGHT_LIMIT))
     ]
-    for least, most in [extremes(element) for element in BYTES] * 20:
-        cases.append((rng.integers(least, most + 1, shape), rng.integers(-127, 128, hw.lanes)))
+    cases += [(rng.integers(-255, 256, shape), rng.integers(-127, 128, hw.lanes)) for _ in range(100)]
+    inputs, expected, total = [{} for _ in range(len(cases) + lag)], {}, 0
+    for cycle, (words, weights) in enumerate(cases):
+        selects = rng.integers(len(hw.mux), size=hw.lanes)
+        add = cycle < len(cases) - 100 or rng.random() < 0.8
+        finish = add and rng.random() < 0.5
+        inputs[cycle]["step"] = lane_steps(weights, selects)
+        inputs[cycle + 1]["window"] = [pairs_of(*words[:, step]) for step in range(hw.depth)]
+        inputs[cycle + lag] |= {"add": add, "finish": finish, "clear": finish}
+        total += add * (selected(hw, words, selects) @ weights)
+        if finish:
+            expected[cycle + lag], total = total.tolist(), 0
     await unit.pulse(clear=1)
-    for words, weights in cases:
-        selects, repeats = rng.integers(len(hw.mux), size=hw.lanes), int(rng.integers(3))
-        window = [pairs_of(*words[:, step]) for step in range(hw.depth)]
-        await unit.tick(lag, window=window, step=lane_steps(weights, selects))
-        await unit.tick(repeats, add=1)
-        await unit.pulse(add=1, finish=1, clear=1)
-        chain = await unit.through([{"shift": 1, "next_result": -7}, {}, {"shift": 0}], "result", 0)
-        assert chain == [*(repeats + 1) * (selected(hw, words, selects) @ weights), -7]
+    results = await unit.through(inputs, "results", 2)
+    assert {cycle: results[cycle] for cycle in expected} == expected
+
+
+@bench(ElementPair, WIDE, LEAN)
+async def test_one_multiplier_serves_two_columns_at_their_extremes(unit, hw):
+    await check_element(unit, hw)
+
+
+def from_primitives(hw):
+    return ElementPair(hw, primitives=True)
+
+
+@bench(from_primitives, WIDE, LEAN, *OPTION_COUNTS)
+async def test_the_primitives_give_the_same_results_in_the_same_cycles(unit, hw):
+    await check_element(unit, hw)
 
 
 async def reduce(unit, hw, words, draw_weights):
@@ -96,13 +126,14 @@ async def reduce(unit, hw, words, draw_weights):
         await unit.tick(int(rng.integers(2)))
         cocotb.start_soon(supply([lane_steps(*row) for row in zip(weights, selects, strict=True)]))
         await unit.put("issue", {"advance": advance, "last": head == length})
-    await unit.tick(latency.grid(hw) - 1)
-    sums = await unit.through([{"shift": 1}] * hw.columns, "sums", 0)
-    unit.set(shift=0)
+    columns = [{"column": column} for column in range(hw.columns)]  # the first came with the last issue
+    sums = await unit.through(columns[1:], "sums", latency.grid(hw) - 1)
+    await unit.tick(column=0)
+    sums.append(unit["sums"])
     return sums, expected.tolist()
 
 
-@bench(Grid, TINY, WIDE)
+@bench(Grid, TINY, WIDE, replace(TINY, name="six", columns=6))
 async def test_sums_are_dot_products_of_what_the_selects_name(unit, hw):
     rng, shape = unit.rng, (hw.columns, 7 * hw.refill_words, hw.lanes)
     await unit.tick()

@@ -29,9 +29,9 @@ async def pool(unit, windows):
         for values, inside, residual in windows
         for index, value in enumerate(values)
     ]
-    inputs = [
-        late | {"value": early["value"]} for early, late in zip([*taps, taps[0]], [{}, *taps], strict=True)
-    ]
+    values = [{"value": tap.pop("value")} for tap in taps]
+    lag = [{}] * latency.LOOK_UP
+    inputs = [early | late for early, late in zip(values + lag, lag + taps, strict=True)]
     results = await unit.through(inputs, "result", latency.STORE_LANE)
     return [results[end - 1] for end in np.cumsum([len(values) for values, _, _ in windows])]
 

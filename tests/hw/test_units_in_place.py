@@ -21,9 +21,10 @@ CASES = {
 def probed(request):
     hw, networks = CASES[request.param]
     runs = [simulated(network, hw, on_chip) for network, on_chip in networks]
-    outcomes, events = icarus.run(
-        verilog.accelerator(hw), verilog.TOP, run_probed, hw, [job_for(run) for run in runs]
-    )
+    source = verilog.accelerator(hw)
+    if hw is TINY:  # as Vivado sees it
+        source = f"`define SYNTHESIS\n{source}{icarus.PRIMITIVES}"
+    outcomes, events = icarus.run(source, verilog.TOP, run_probed, hw, [job_for(run) for run in runs])
     traces = [
         trace_layer(run.program, hw, index, layer.cycles)
         for run in runs

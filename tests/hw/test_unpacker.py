@@ -25,6 +25,14 @@ def packed(hw, words, thresholds):
     return to_beats(image, hw)[:length]
 
 
+def with_counts(hw, beats):
+    """Beats as the weight loader offers them."""
+    masks = np.unpackbits(beats.view(np.uint8), axis=1, bitorder="little")[:, : 2 * hw.beat_bytes]
+    counts = masks.reshape(len(beats), 2, 4, -1).sum(axis=3)
+    pairs = zip(beats, counts, strict=True)
+    return [{"data": word_of(beat), "counts": each, "count": each[0].sum()} for beat, each in pairs]
+
+
 async def check(unit, hw, words, thresholds):
     """Takes a group's words as a slow generator would. Active weights, and only they, must be marked."""
     seen = []
@@ -38,18 +46,18 @@ async def check(unit, hw, words, thresholds):
     np.testing.assert_array_equal(values * masks, expected)
 
 
-@bench(Unpacker, TINY, ZCU104)
+@bench(Unpacker, TINY, ZCU104, PRESETS["ultra96"])
 async def test_packed_streams_from_dense_to_empty(unit, hw):
     rng = unit.rng
     for steps in (1, 5):
-        await unit.tick(layer={"packed": 1, "steps": steps})
+        await unit.tick(3, layer={"packed": 1, "steps": steps})
         for low, high in ((1, 1), (NO_WEIGHTS, NO_WEIGHTS), (1, NO_WEIGHTS), (1, 8), (120, 127)):
             words = (rng.integers(1, 128, (hw.rows, steps, hw.lanes)) * rng.choice([-1, 1], hw.lanes)).astype(
                 np.int8
             )
             thresholds = rng.integers(low, high + 1, hw.rows).astype(np.uint8)
             await unit.put("groups", {"threshold": [1] * hw.rows})
-            cocotb.start_soon(unit.put("beats", *map(word_of, packed(hw, words, thresholds)), gaps=0.3))
+            cocotb.start_soon(unit.put("beats", *with_counts(hw, packed(hw, words, thresholds)), gaps=0.3))
             await check(unit, hw, words, thresholds)
     await unit.expect_silence("words")
 
@@ -57,12 +65,12 @@ async def test_packed_streams_from_dense_to_empty(unit, hw):
 @bench(Unpacker, TINY)
 async def test_every_weight_against_its_rows_threshold_within_the_generators_window(unit, hw):
     steps = 256 // hw.lanes
-    await unit.tick(layer={"steps": steps})
+    await unit.tick(3, layer={"steps": steps})
     for thresholds in np.resize([1, 2, 127, NO_WEIGHTS, 64, 63, 65, 37], (2, hw.rows)):
         words = np.array([unit.rng.permutation([0, *range(-127, 128)]) for _ in thresholds], np.int8)
         words, before = words.reshape(hw.rows, steps, hw.lanes), len(unit.arrivals["words"])
         await unit.put("groups", {"threshold": thresholds})
-        cocotb.start_soon(unit.put("beats", *map(word_of, as_beats(hw, words))))
+        cocotb.start_soon(unit.put("beats", *with_counts(hw, as_beats(hw, words))))
         await unit.tick(3 * GENERATOR_STEPS * hw.step_beats)
         assert len(unit.arrivals["words"]) - before == GENERATOR_STEPS * hw.step_beats
         await check(unit, hw, words, thresholds)

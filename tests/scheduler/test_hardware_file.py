@@ -16,14 +16,12 @@ def load(tmp_path, content):
 def test_the_default_is_the_zcu104():
     hardware = load_hardware("zcu104")
     assert hardware == Hardware()
-    assert (hardware.macs, hardware.clock_mhz, hardware.dram_bytes_per_cycle) == (2048, 281, 45)
+    assert (hardware.macs, hardware.clock_mhz, hardware.dram_bytes_per_cycle) == (3072, 300, 42)
 
 
 def test_a_file_changes_only_what_it_names(tmp_path):
-    hardware = load(tmp_path, 'base = "kv260"\ndram_bytes_per_cycle = 20\nmux = "none"\n')
-    assert hardware == replace(
-        PRESETS["kv260"], name="mine", dram_bytes_per_cycle=20, mux=MUX_PATTERNS["none"]
-    )
+    hardware = load(tmp_path, 'base = "kv260"\ndram_gb_per_s = 6\nmux = "none"\n')
+    assert hardware == replace(PRESETS["kv260"], name="mine", dram_gb_per_s=6, mux=MUX_PATTERNS["none"])
 
 
 def test_a_mux_can_be_listed(tmp_path):
@@ -45,9 +43,16 @@ def test_a_file_from_notepad_reads_the_same(tmp_path):
         ("rows = 12", "rows must be a power of two"),
         ('rows = "16"', "rows must be a power of two"),
         ("ports = true", "ports must be a power of two"),
+        ("columns = 7", "columns must be an even number"),
         ("rows = 128", "rows must be from ports to"),
         ("ports = 1", "refill_words must not exceed ports"),
         ("dram_bytes_per_cycle = -1", "dram_bytes_per_cycle must be"),
+        ("dram_latency_cycles = 2.5", "dram_latency_cycles must be an integer"),
+        ("dram_gb_per_s = 0.01", "between 0.1 and 4096 bytes a cycle"),
+        ("dram_latency_ns = 1e6", "at most 4096 cycles"),
+        ("dram_gb_per_s = 9\ndram_bytes_per_cycle = 30", "not both"),
+        ('dram_latency_cycles = 9\nclock_mhz = "fast"', "clock_mhz must be"),
+        ("version = 1\nclock_mhz = 0", "clock_mhz must be"),
         ("clock_mhz = nan", "clock_mhz must be"),
         ("input_buffer_bytes = 256", "input_buffer_bytes must hold"),
         ("queue_beats = 32", "queue_beats must be at least 128"),
@@ -57,7 +62,7 @@ def test_a_file_from_notepad_reads_the_same(tmp_path):
         ("mux = [0, 0]", "mux must be a list"),
         ('base = "zcu102"', "not a preset"),
         ("board = []", "board must be one of"),
-        ("version = 2\nbanks = 4", "it has version 2, and this release reads up to 1"),
+        ("version = 3\nbanks = 4", "it has version 3, and this release reads up to 2"),
         ("version = true", "it has version True"),
         ("verison = 1", "did you mean 'version'"),
         ("\n", "is empty"),
@@ -76,8 +81,25 @@ def test_an_unknown_name_lists_the_presets(name):
         load_hardware(name)
 
 
-def test_a_file_without_a_version_is_version_1(tmp_path):
-    assert load(tmp_path, "version = 1\nrows = 8") == load(tmp_path, "rows = 8")
+def test_a_file_without_a_version_builds_on_todays_preset(tmp_path):
+    assert load(tmp_path, "version = 2\nrows = 8") == load(tmp_path, "rows = 8")
+
+
+@pytest.mark.parametrize(
+    ("base", "macs", "dram"),
+    [("zcu104", 2048, (45, 64)), ("kv260", 1024, (45, 64)), ("ultra96", 512, (16, 48)), ("tiny", 64, (6, 8))],
+)
+def test_a_version_1_file_keeps_the_design_that_it_described(tmp_path, base, macs, dram):
+    hardware = load(tmp_path, f'version = 1\nbase = "{base}"\nclock_mhz = 133.3')
+    assert (hardware.macs, hardware.dram_bytes_per_cycle, hardware.dram_latency_cycles) == (macs, *dram)
+
+
+@pytest.mark.parametrize("clock_mhz", [1, 77.7, 281, 333, 10_000])
+def test_dram_in_cycles_reads_back_exactly_at_any_clock(clock_mhz):
+    for count in (1, 3, 45, 49, 4095, 4096):
+        settings = {"dram_bytes_per_cycle": count, "dram_latency_cycles": count, "clock_mhz": clock_mhz}
+        hardware = configure(Hardware(), settings)
+        assert {key: getattr(hardware, key) for key in settings} == settings
 
 
 @pytest.mark.parametrize(

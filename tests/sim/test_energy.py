@@ -8,7 +8,7 @@ from scheduler.hardware import Hardware
 from sim.energy import estimate_energy
 
 # Every bank is 32 KB, where Horowitz gives 20 pJ for 8 bytes.
-HARDWARE = replace(Hardware(), weight_buffer_steps=2048, input_buffer_bytes=1 << 18)
+HARDWARE = replace(Hardware(), columns=8, weight_buffer_steps=2048, input_buffer_bytes=1 << 18)
 
 
 def passes(rate):

@@ -24,7 +24,7 @@ def test_slices_abut_to_the_nanosecond(result):
         spans = [(round(each["ts"] * 1000), round(each["dur"] * 1000)) for each in slices]
         assert [each["name"] for each in slices] == names
         assert all(sum(span) == following[0] for span, following in pairwise(spans))
-        assert sum(spans[-1]) == round(result.total_cycles / 0.281)
+        assert sum(spans[-1]) == round(result.total_cycles / 0.3)
     assert select(events, name="noisy")[0]["args"]["masks"] == "synthetic"
 
 

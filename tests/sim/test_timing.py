@@ -9,6 +9,7 @@ from hasi.model.integer import PORTABLE
 from hasi.model.ops import Window
 from scheduler.compiler.profiler import profile_model
 from scheduler.hardware import MUX_PATTERNS, PRESETS, Hardware
+from scheduler.hardware_file import configure
 from scheduler.runtime.noise import deal_rates
 from sim.cycles import time_program
 from sim.simulator import simulate, trace_layer
@@ -40,7 +41,7 @@ def half(model):
 
 
 def run(model, thresholds=None, options=None, **changes):
-    hardware = replace(Hardware(), **changes)
+    hardware = configure(Hardware(), changes)
     program = scheduler_for(model, hardware).program(random_image(model, 0), thresholds, **options or {})
     return simulate(program, hardware).layers[0]
 
@@ -96,7 +97,7 @@ def test_a_fully_connected_layer_runs_at_the_speed_of_dram_and_gains_from_host_m
     net = Builder(np.random.default_rng(0), 1, 1, 4096)
     thresholds = {net.linear(512): np.full(512, 64, np.uint8)}
     whole, packed = (run(net.build(), thresholds, {"on_chip": on_chip}) for on_chip in (True, False))
-    assert whole.cycles == pytest.approx(4096 * 512 / 45, rel=0.04)
+    assert whole.cycles == pytest.approx(4096 * 512 / 42, rel=0.04)
     assert max(whole.stalls, key=whole.stalls.get) == "weights"
     assert packed.dram_bytes / whole.dram_bytes == pytest.approx(1 / 2 + 1 / 8, abs=0.02)
     assert packed.cycles < 0.85 * whole.cycles
@@ -107,7 +108,9 @@ def test_a_fully_connected_layer_runs_at_the_speed_of_dram_and_gains_from_host_m
 )
 def test_no_layer_beats_its_compute_or_memory_bound(design):
     for seed in range(30):
-        hardware = replace(design, dram_bytes_per_cycle=[1, 7, 4096][seed % 3], dram_latency_cycles=1)
+        hardware = configure(
+            design, {"dram_bytes_per_cycle": [1, 7, 4096][seed % 3], "dram_latency_cycles": 1}
+        )
         model = random_network(seed)
         program = scheduler_for(model, hardware).program(
             random_image(model, seed), random_thresholds(model, seed)
@@ -126,7 +129,7 @@ def test_no_layer_beats_its_compute_or_memory_bound(design):
 
 @pytest.mark.parametrize("changes", [{}, {"dram_latency_cycles": 700}, {"rows": 64, "ports": 1, "lanes": 64}])
 def test_letting_units_rest_changes_no_counter(model, half, changes):
-    hardware = replace(Hardware(), refill_words=1, queue_beats=2048, **changes)
+    hardware = configure(Hardware(), {"refill_words": 1, "queue_beats": 2048} | changes)
     program = scheduler_for(model, hardware).program(random_image(model, 0), half)
     (layer,) = time_program(program, hardware)
     stepped = trace_layer(program, hardware, 0, 2 * layer.cycles)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hasi.api.report import write_simulation_report, write_trace
 from hasi.files import to_json, write_whole
 from hasi.passes import LayerRun, Pass
+from scheduler.hardware_file import IN_CYCLES
 from sim.energy import estimate_energy
 from sim.simulation import SimulatedPasses
 
@@ -72,7 +73,8 @@ def simulation_data(result: "SavedSimulation") -> dict[str, Any]:
     return {
         "model": result.model,
         "seed": result.seed,
-        "hardware": asdict(result.hardware) | {"macs": result.hardware.macs},
+        "hardware": asdict(result.hardware)
+        | {name: getattr(result.hardware, name) for name in ("macs", *IN_CYCLES)},
         "host_masks": result.host_masks,
         **result.facts(),
         "baseline_cycles": result.baseline_cycles,

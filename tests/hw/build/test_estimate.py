@@ -26,11 +26,15 @@ def test_the_weight_buffer_is_as_wide_as_in_the_rtl(pattern):
 
 
 def test_the_buffers_take_uram_only_where_the_board_has_it():
-    assert estimate(ZCU104)["uram"].estimated == (1024 + 512) // 32  # KB; a block holds 32 of them
-    assert growth(ZCU104, "bram", input_buffer_bytes=1 << 21) == 0
+    assert estimate(ZCU104)["uram"].estimated == (2048 + 512) // 32  # KB; a block holds 32 of them
+    assert growth(ZCU104, "bram", input_buffer_bytes=1 << 22) == 0
     assert estimate(ULTRA96)["uram"].estimated == 0
-    assert 256 / 4.5 <= growth(ULTRA96, "bram", input_buffer_bytes=1 << 19) <= 256 / 4
+    assert (
+        256 / 4.5
+        <= growth(replace(ULTRA96, columns=4, lanes=16), "bram", input_buffer_bytes=1 << 19)
+        <= 256 / 4
+    )
 
 
 def test_two_columns_share_a_dsp():
-    assert growth(ZCU104, "dsp", columns=16) == ZCU104.macs // 2
+    assert growth(ZCU104, "dsp", columns=16) == 4 * ZCU104.rows * ZCU104.lanes // 2

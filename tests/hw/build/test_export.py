@@ -11,6 +11,7 @@ import hw
 from hasi.errors import InputError
 from hw.build import verilog
 from hw.build.export import export
+from hw.cosim import tools
 from scheduler.hardware import PRESETS
 
 TINY = PRESETS["tiny"]
@@ -57,3 +58,17 @@ def test_every_memory_states_its_style():
     memories = re.findall(r"(.*)\n *reg \[\d+:0\] \S+ +\[(\d+):0\];", verilog.accelerator(TINY))
     assert len(memories) > 20
     assert all("ram_style" in attribute for attribute, _ in memories)
+
+
+@pytest.mark.parametrize(
+    ("defines", "primitives"),
+    [([], False), (["-DSYNTHESIS"], True), (["-DSYNTHESIS", "-DDYSCNN_PORTABLE"], False)],
+)
+def test_only_synthesis_gets_the_primitives(tmp_path, defines, primitives):
+    source = verilog.accelerator(TINY)
+    (tmp_path / "design.v").write_text(source)
+    command = [tools.find("iverilog"), "-E", "-o", "chosen.v", *defines, "design.v"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    chosen = verilog.modules((tmp_path / "chosen.v").read_text())["dyscnn_element_pair"]
+    assert ("DSP48E2" in chosen) == primitives
+    assert "DSP48E2" in verilog.modules(source)["dyscnn_element_pair"]  # what `hasi synth` counts

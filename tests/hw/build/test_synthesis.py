@@ -21,8 +21,16 @@ def synthesise(monkeypatch, unit, copies, hardware):
 
 def test_a_dsp_multiplies_for_two_columns_and_copies_add_up(monkeypatch):
     hardware = PRESETS["ultra96"]
-    result = synthesise(monkeypatch, ElementPair(hardware), 23, hardware)
-    assert (result.used.dsp, result.exceeded) == (23 * hardware.lanes, ["dsp"])
+    result = synthesise(monkeypatch, ElementPair(hardware), 46, hardware)
+    assert (result.used.dsp, result.exceeded) == (46 * hardware.lanes, ["dsp"])
+
+
+@pytest.mark.parametrize(("preset", "luts_a_bit"), [("kv260", 1), ("zcu104", 2)])
+def test_an_element_spends_luts_only_on_its_mux_and_its_last_adders(monkeypatch, preset, luts_a_bit):
+    hardware = PRESETS[preset]
+    result = synthesise(monkeypatch, ElementPair(hardware, primitives=True), 1, hardware)
+    assert result.used.lut <= 18 * hardware.lanes * luts_a_bit + 180
+    assert (result.used.dsp, result.logic_levels) == (hardware.lanes, 1)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +51,9 @@ def test_the_command_names_what_does_not_fit(monkeypatch, hasi):
     budget = BOARDS["zcu104"].budget
     assert budget == Resources(184_320, 460_800, 1728, 312, 96)
     used = replace(budget, lut=budget.lut + 1)
-    monkeypatch.setattr("hasi.api.synth.synth", lambda *_: synthesis.Synthesis({"grid": used}, used, budget))
+    monkeypatch.setattr(
+        "hasi.api.synth.synth", lambda *_: synthesis.Synthesis({"grid": used}, used, budget, 5, "a", 90, "b")
+    )
     outcome = hasi("synth")
     assert outcome.code == 1
     assert "does not fit: LUT" in outcome.out

@@ -1,0 +1,88 @@
+"""An element pair's MUXes and multipliers from UltraScale+ primitives, with the sums inside the DSPs.
+
+Four DSP48E2 form a chain over PCIN, so each takes its inputs a cycle after the one before. A LUT is a 4:1
+MUX, and a MUXF7 joins two. A fifth or a ninth option needs no LUT: it enters at D, and the pre-adder passes
+either A or D. Names are those of AMD's UG579.
+"""
+
+from typing import Any
+
+from amaranth import Cat, ClockSignal, Const, Instance, Module, Signal, Value
+
+from hw.rtl.multipliers import CHAIN_LANES, LOW_OFFSET, PACKED_SUM, operand_of
+from hw.rtl.mux import options_of
+from hw.rtl.parts import choose, flip_flops, wire
+from scheduler.hardware import OPTIONS_WITH_D, Hardware
+
+_PRODUCT = 0b00_000_01_01  # OPMODE is W, Z, Y and X
+_PLUS_RND = 0b10_000_00_00
+_PLUS_PCIN = 0b00_001_00_00
+_ENABLED = ("A1", "A2", "AD", "B1", "B2", "D", "INMODE", "M", "P")
+_DISABLED = ("ALUMODE", "C", "CARRYIN", "CTRL")
+_RESETS = ("A", "ALLCARRYIN", "ALUMODE", "B", "C", "CTRL", "D", "INMODE", "M", "P")
+_UNREGISTERED = ("ALUMODE", "C", "CARRYIN", "CARRYINSEL", "OPMODE")
+_ZERO_INPUTS = {"ACIN": 30, "ALUMODE": 4, "BCIN": 18, "C": 48, "CARRYINSEL": 3}
+_ZERO_INPUTS |= {"CARRYCASCIN": 1, "CARRYIN": 1, "MULTSIGNIN": 1}
+
+
+def multiply(m: Module, hw: Hardware, window: Any, step: Any) -> list[Value]:
+    """Returns what `hw.rtl.multipliers.multiply` does."""
+    sums = []
+    cascade: Value = Const(0, 48)
+    for lane in range(hw.lanes):
+        place, select = lane % CHAIN_LANES, step[lane].select
+        options = [Value.cast(option) for option in options_of(hw, window, lane)]
+        direct: Value = Const(0, 27)
+        takes_direct: Value = Const(0)
+        if len(options) in OPTIONS_WITH_D:
+            direct = operand_of(flip_flops(m, options.pop(), place))
+            takes_direct = flip_flops(m, select[-1], place)
+        a_registers = 1 + place // 2
+        chosen = operand_of(flip_flops(m, _wide_mux(m, select, options), 1 + place - a_registers))
+        total, onward = Signal(48, name="total"), Signal(48, name="cascade")
+        m.submodules[f"dsp{lane}"] = _dsp(
+            p_AREG=a_registers,
+            i_OPMODE=Const(_PRODUCT | (_PLUS_PCIN if place else _PLUS_RND), 9),
+            i_INMODE=Cat(Const(0), takes_direct, takes_direct, Const(0, 2)),  # zeroes A, and admits D
+            i_A=wire(m, chosen, 30),
+            i_B=wire(m, flip_flops(m, step[lane].weight, place), 18),
+            i_D=direct,
+            i_PCIN=cascade if place else Const(0, 48),
+            o_P=total,
+            **({"o_PCOUT": onward} if place < CHAIN_LANES - 1 else {}),
+        )
+        cascade = onward
+        if place == CHAIN_LANES - 1:
+            sums.append(wire(m, total, PACKED_SUM))
+    return sums
+
+
+def _dsp(**connections: Any) -> Instance:
+    """Returns a DSP48E2 that multiplies A + D by B, with registers after the pre-adder, M and P."""
+    return Instance(
+        "DSP48E2",
+        p_AMULTSEL="AD",
+        p_BREG=2,
+        p_RND=Const(LOW_OFFSET, 48),
+        i_CLK=ClockSignal(),
+        **{f"p_{name}REG": 0 for name in _UNREGISTERED},
+        **{f"i_CE{name}": Const(name in _ENABLED) for name in (*_ENABLED, *_DISABLED)},
+        **{f"i_RST{name}": Const(0) for name in _RESETS},
+        **{f"i_{name}": Const(0, width) for name, width in _ZERO_INPUTS.items()},
+        **connections,
+    )
+
+
+def _wide_mux(m: Module, select: Value, options: list[Value]) -> Value:
+    """Returns `options[select]`. Left to itself, Yosys spends a third LUT on each bit of an 8:1 MUX."""
+    eights = []
+    for first in range(0, len(options), 8):
+        some = options[first : first + 8]
+        if len(some) < 6:
+            eights.append(choose(select[:3], some))
+            continue
+        low, high = (wire(m, choose(select[:2], half)) for half in (some[:4], some[4:]))
+        eights.append(joined := Signal.like(low))
+        for bit in range(len(joined)):
+            m.submodules += Instance("MUXF7", i_S=select[2], i_I0=low[bit], i_I1=high[bit], o_O=joined[bit])
+    return wire(m, choose(select[3:], eights))
