@@ -38,7 +38,10 @@ RECORDS: dict[str, tuple[Any, str]] = {
         "name rows columns lanes mux refill_words weight_buffer_steps input_buffer_bytes output_buffer_bytes "
         "queue_beats ports outstanding_bursts dram_gb_per_s dram_latency_ns clock_mhz board",
     ),
-    "QuantisedModel": (q.QuantisedModel, "name input input_scale layers output_scale inputs ending"),
+    "QuantisedModel": (
+        q.QuantisedModel,
+        "name input input_scale layers output_scale inputs ending input_grid",
+    ),
     "TensorType": (q.TensorType, "height width channels element"),
     "Window": (Window, "kernel stride dilation pads"),
     "IntConv": (q.IntConv, f"{_LAYER} weight bias multiplier shift window groups linear pruned"),

@@ -21,6 +21,7 @@ from peer import quantised_by_onnxruntime, session
 from torch import nn
 
 import hasi
+from hasi.api.inspect import FUSED
 from hasi.data.preprocess import Preprocessing
 from hasi.model import zoo
 from hasi.model.onnx_export import to_onnx
@@ -97,7 +98,8 @@ def compare_outputs(
 ) -> bool:
     """Prints a row for each output, and says whether all is well."""
     hardware = hasi.load_hardware(arguments.hardware)
-    on_host = {layer.op for layer in hasi.inspect(model, hardware).layers if layer.placement == "host"}
+    layers = hasi.inspect(model, hardware).layers
+    on_host = {layer.op for layer in layers if layer.placement == "host" and layer.note != FUSED}
     profile = hasi.calibrate(model, calibration)
     with tempfile.TemporaryDirectory() as folder:
         hasi.compile_model(model, folder, hardware=hardware, profile=profile)

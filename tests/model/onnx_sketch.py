@@ -129,3 +129,7 @@ def detector(decoded=False):
         classes = sketch.node("ArgMax", scores, axis=2)
         sketch.results = [kept, classes, sketch.node("TopK", boxes, [3], axis=1, outputs=2)[0]]
     return sketch
+
+
+def rounded(sketch, step, zero):
+    return sketch.then("QuantizeLinear", step, zero).then("DequantizeLinear", step, zero)

@@ -5,6 +5,7 @@ import torch
 from hasi.errors import InputError
 from hasi.model import ops
 from hasi.model.floating import FloatExecutor
+from hasi.model.from_onnx.resampling import resize
 from hasi.model.graph import INPUT, GraphBuilder
 from hasi.model.int8.arithmetic import Element
 from hasi.model.int8.host import dequantise_output, quantise_input
@@ -99,9 +100,14 @@ def test_integer_logits_track_float(name):
         (ops.Pad((1, 0, -2, 1), value=-1.5), "pad"),
         (ops.Pad((1, -1, -2, 3)), None),
         (ops.SelectChannels((6, 0, 0, 3)), None),
+        (ops.Normalise(1, True, 1e-5), "normalise"),
+        (ops.Normalise(7, False, 0.5), "normalise"),
+        (resize(6, 8, scales=(2.0, 1.5)), "resize"),
+        (resize(6, 8, sizes=(11, 5), mode="linear"), "resize"),
+        (resize(6, 8, sizes=(3, 5), mode="linear", antialias=1), "resize"),
         (ops.AvgPool(ops.Window((3, 4), (1, 2), pads=(1, 2, 2, 1)), counts_padding=False), None),
     ],
-    ids=str,
+    ids=lambda value: str(value)[:60],
 )
 def test_an_op_alone_is_within_a_step_of_float(op, host_op):
     graph = chain((7, 6, 8), op=op, not_final=ops.Activation("leaky_relu", (1.0,)))

@@ -11,7 +11,8 @@ def quantise_input(model: QuantisedModel, image: NDArray[np.float32]) -> NDArray
     """Turns the float model's (channels, height, width) input into bytes of (height, width, channels)."""
     steps = np.rint(np.moveaxis(image, 0, -1) / np.float32(model.input_scale))
     limits = np.iinfo(model.input.element.dtype)
-    if model.input.channels == 2 * len(image):  # the second half holds what the first cannot
+    if model.input_grid:  # the second half of the channels holds what the first cannot
+        steps = steps.clip(*model.input_grid)
         steps = np.concatenate([steps, steps - steps.clip(limits.min, limits.max)], axis=2)
     return np.ascontiguousarray(steps.clip(limits.min, limits.max), limits.dtype)
 

@@ -276,6 +276,7 @@ class QuantisedModel:
     output_scale: NDArray[np.float32]  # real value of one output step, for each channel
     inputs: tuple[Port, ...] = ()  # `Graph.inputs`
     ending: Ending | None = None  # without one, the last layer's values are the model's output
+    input_grid: tuple[float, ...] = ()  # the least and most steps of an input that is held in two halves
 
     @property
     def convolutions(self) -> list[IntConv]:

@@ -13,7 +13,15 @@ from hasi.model.quantise.least_error import Choice, choose_ranges
 from hasi.model.quantise.lowering import accelerated_part, quantise_with_sums
 from hasi.model.quantise.qdq import choose_steps
 from hasi.model.quantise.ranges import measure_ranges
-from hasi.model.quantise.statistics import Images, measure_histograms, measure_means, measure_sensitivity
+from hasi.model.quantise.statistics import (
+    DETECTOR_STRETCH_BINS,
+    MAX_STRETCH_BINS,
+    Images,
+    measure_histograms,
+    measure_means,
+    measure_sensitivity,
+)
+from hasi.model.scores import scores_of
 from hasi.model.torch_modes import own_modes
 from hasi.progress import Progress, no_progress
 
@@ -57,7 +65,8 @@ def _choose(
 ) -> tuple[Choice, dict[str, NDArray[np.float64]]]:
     part = accelerated_part(graph)
     channels = find_channels(part, bool(input_bounds and input_bounds[0] >= 0))
-    histograms = measure_histograms(part, images, channels.stored, measure_ranges(part, few))
+    stretch = MAX_STRETCH_BINS if scores_of(graph) else DETECTOR_STRETCH_BINS
+    histograms = measure_histograms(part, images, channels.stored, measure_ranges(part, few), stretch)
     sensitivity = measure_sensitivity(part, few)
     if input_bounds is None:
         peak = float(histograms[INPUT].edges[histograms[INPUT].shares.any((0, 1))].max(initial=0)) or 1.0

@@ -53,7 +53,7 @@ def quantise_with_sums(
     source, scale = lowering.tensors[INPUT].type, lowering.formats[INPUT].scale
     output_scale, layers = lowering.real_steps(lowering.result), tuple(lowering.layers)
     model = q.QuantisedModel(graph.name, source, scale, layers, output_scale, graph.inputs, lowering.ending)
-    return model, lowering.sums
+    return replace(model, input_grid=lowering.input_grid), lowering.sums
 
 
 def accelerated_part(graph: Graph) -> Graph:
@@ -89,6 +89,8 @@ class _Lowering:
         )
         self.formats = qdq.with_own_steps(self.graph, self.formats, refinement.unsigned_input)
         self._halved = qdq.halved_input(self.graph)
+        halved = [grid for name, grid in qdq.grids(self.graph).items() if name in self._halved]
+        self.input_grid = halved[0][1:] if halved else ()
         self._corrections, self.sums = refinement.corrections, dict[str, Sums]()
         self.layers: list[q.IntLayer] = []
         self._nodes = {node.name: node for node in self.graph.nodes}

@@ -28,15 +28,31 @@ def choose_steps(graph: Graph, images: Images) -> dict[str, float]:
     reaches.
     """
     lopsided = {name: grid for name, grid in grids(graph).items() if grid[1] < 0 and _reach(grid) > 127}
-    executor, clipping = FloatExecutor(graph), dict.fromkeys(lopsided, 0.0)
+    executor, errors = FloatExecutor(graph), {name: np.zeros(2) for name in lopsided}
     for batch in batches(graph, images) if lopsided else ():
-        for name, tensor in executor.run({INPUT: batch}, lopsided).items():
-            lost = (tensor.abs() / lopsided[name][0] - 127.5).clamp(min=0)
-            clipping[name] += float(lost.square().mean()) * len(batch) / len(images)
-    return {
-        name: grid[0] * (127 if clipping[name] < (_reach(grid) / 127) ** 2 / 12 else _reach(grid))
-        for name, grid in lopsided.items()
-    }
+        tensors = executor.run({INPUT: batch}, graph.shapes)
+        for name, grid in lopsided.items():
+            between, ends = _next_roundings(graph, name)
+            others = {other: tensor for other, tensor in tensors.items() if other not in between}
+            for index, step in enumerate((grid[0], grid[0] * _reach(grid) / 127)):
+                held = (tensors[name] / step).round().clamp(-128, 127) * step
+                found = executor.run(others | {name: held}, ends)
+                errors[name][index] += sum(float((found[end] - tensors[end]).square().sum()) for end in ends)
+    return {name: grid[0] * (127, _reach(grid))[errors[name].argmin()] for name, grid in lopsided.items()}
+
+
+def _next_roundings(graph: Graph, tensor: str) -> tuple[set[str], set[str]]:
+    """Returns the tensors from this one to the next roundings, and those at which that stretch ends.
+
+    Errors are measured there, since a ReLU on the way may hide all that saturation loses.
+    """
+    between, ends = {tensor}, set[str]()
+    for node in graph.nodes:
+        if (between - ends).intersection(node.inputs):
+            between.add(node.name)
+            if node.op.kind == "quantise":
+                ends.add(node.name)
+    return between, ends | (between & {graph.output})
 
 
 def with_own_steps(

@@ -27,6 +27,10 @@ BOUNDED = ("clip", "sigmoid", "hard_sigmoid", "tanh", "softsign", "erf")
 # New images reach beyond the sample, and furthest in channels that few images excite. So a channel's values
 # also count as larger, by a power of the ratio of its highest peak to the peak at this rank from the top.
 TAIL_RANK, TAIL_POWER, MAX_STRETCH_BINS = 1 / 16, 0.75, 2 << BIN_BITS
+# A detector's class channels wake rarely and are its largest. Stretched that far, they would leave the
+# weights
+# that read every other channel only a few steps.
+DETECTOR_STRETCH_BINS = 1 << BIN_BITS - 1
 
 Images = Sequence[NDArray[np.float32]]  # the model's (channels, height, width) inputs
 
@@ -56,7 +60,7 @@ def by_channel(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def measure_histograms(
-    graph: Graph, images: Images, names: Collection[str], peaks: Ranges
+    graph: Graph, images: Images, names: Collection[str], peaks: Ranges, most_stretch: int = MAX_STRETCH_BINS
 ) -> dict[str, Histogram]:
     """Counts the values of the named tensors. `peaks` says roughly how large each gets."""
     executor, shift = FloatExecutor(graph), 23 - BIN_BITS
@@ -73,7 +77,7 @@ def measure_histograms(
     return {
         name: Histogram(
             ((firsts[name] + 1 + np.arange(BINS, dtype=np.int32)) << shift).view(np.float32).astype(float),
-            _with_unseen(counts[name], np.concatenate(tops[name]), name in bounded)
+            _with_unseen(counts[name], np.concatenate(tops[name]), name in bounded, most_stretch)
             * (rows[name] / prod(graph.shapes[name]) / len(images)),
         )
         for name in names
@@ -94,11 +98,13 @@ def _count(bits: NDArray[np.int32], first: int, counts: NDArray[np.int64]) -> ND
     return tops
 
 
-def _with_unseen(counts: NDArray[np.int64], tops: NDArray[np.int16], bounded: bool) -> NDArray[np.float64]:
+def _with_unseen(
+    counts: NDArray[np.int64], tops: NDArray[np.int16], bounded: bool, most_stretch: int
+) -> NDArray[np.float64]:
     """Mixes in a stretched copy. That of a `bounded` tensor ends where its highest channel does."""
     ranked = np.sort(tops, axis=0)
     gaps = ranked[-1] - ranked[-1 - ceil(TAIL_RANK * (len(tops) - 1))]
-    stretch = np.minimum(np.rint(TAIL_POWER * gaps).astype(int), MAX_STRETCH_BINS)
+    stretch = np.minimum(np.rint(TAIL_POWER * gaps).astype(int), most_stretch)
     if bounded:
         stretch = np.minimum(stretch, ranked[-1].max(axis=0) - ranked[-1])
     sources = np.arange(BINS) - stretch[..., None]

@@ -12,7 +12,7 @@ from hasi.model.floating import float_outputs
 from hasi.model.from_onnx.importer import import_model
 from hasi.model.onnx_export import to_onnx
 from hasi.model.scores import scores_of
-from tests.model.onnx_sketch import Sketch, check, check_ports, detector, kinds, run_all
+from tests.model.onnx_sketch import Sketch, check, check_ports, detector, kinds, rounded, run_all
 
 WEIGHTS = Sketch().weights
 
@@ -138,10 +138,6 @@ def test_a_size_that_the_image_sets_is_checked_before_it_is_allocated():
     graph = import_model(sketch.then("ConstantOfShape").model(), "net")
     with pytest.raises(InputError, match=r"'ConstantOfShape'.*past the limit"):
         float_outputs(graph, np.ones(graph.input_shape, np.float32))
-
-
-def rounded(sketch, step, zero):
-    return sketch.then("QuantizeLinear", step, zero).then("DequantizeLinear", step, zero)
 
 
 def test_a_qdq_pair_is_one_rounding_and_weights_keep_their_steps(tmp_path):

@@ -1,0 +1,50 @@
+"""A QDQ file's integers are the accelerator's, wherever no convolution or sum reads a zero point."""
+
+import numpy as np
+import pytest
+
+from hasi.model.from_onnx.importer import import_model
+from hasi.model.int8.host import dequantise_output, own_outputs, quantise_input
+from hasi.model.integer import execute
+from hasi.model.quantise.fitting import fit_quantisation
+from hasi.model.quantise.lowering import quantise
+from tests.model.onnx_sketch import Sketch, rounded, run
+
+
+def conv(sketch, filters, channels, step):
+    """Its weights stop well short of 127, so only the file's step gives them back."""
+    source, integers = sketch.last, sketch.random.integers(-40, 41, (filters, channels, 3, 3), np.int8)
+    sketch.node("Conv", source, sketch.node("DequantizeLinear", integers, step), pads=[1] * 4)
+    return integers
+
+
+def both_outputs(sketch, step):
+    """Returns the int8 model, and how many of the last grid's steps its outputs are from onnxruntime's."""
+    graph, images = import_model(sketch.model(), "qdq"), sketch.weights(16, *sketch.shape) * 2
+    choice = fit_quantisation(graph, images)
+    model = quantise(graph, choice.ranges, choice.refinement)
+    passes = (dequantise_output(model, execute(model, quantise_input(model, image))) for image in images)
+    found = np.array([own_outputs(model, values)[sketch.last] for values in passes])
+    return model, np.rint(abs(found - run(sketch.model(), images)) / step)
+
+
+@pytest.mark.parametrize("zero", [np.int8(0), np.int8(-128), np.int8(-60), np.uint8(150)])
+def test_the_outputs_are_onnxruntimes_to_the_step(zero):
+    sketch = rounded(Sketch((3, 6, 6)), 0.0151, zero)
+    integers = conv(sketch, 8, 3, 0.00713)
+    rounded(rounded(sketch, 0.0307, np.int8(25)).then("HardSwish"), 0.0193, np.int8(0))
+    conv(sketch, 8, 8, 0.00411)
+    conv(rounded(sketch, 0.0089, np.int8(-128)), 4, 8, 0.00523)  # that saturation stands for a ReLU
+    model, steps = both_outputs(rounded(sketch, 0.0171, np.int8(-31)), 0.0171)
+    assert [layer.kind for layer in model.layers] == ["conv", "lookup", "conv", "conv"]
+    assert np.array_equal(model.layers[0].weight[..., :3], integers.transpose(0, 2, 3, 1))
+    assert (steps.max() <= 1, steps.mean() < 0.05) == (True, True)
+
+
+@pytest.mark.parametrize("step", [0.05, 0.012], ids=["rarely reached", "often reached"])
+def test_a_grid_that_int8_cannot_hold_stays_close(step):
+    sketch = rounded(Sketch((3, 6, 6)), 0.03, np.int8(0))
+    conv(sketch, 8, 3, 0.00713)
+    conv(rounded(sketch, step, np.int8(-70)), 4, 8, 0.00523)
+    _, steps = both_outputs(rounded(sketch, 0.03, np.int8(0)), 0.03)
+    assert steps.mean() < (0.05 if step == 0.05 else 0.25)
