@@ -42,15 +42,15 @@ part_scanner() {
     needs "$data"/gtsrb/{train,test}.npz
     local places=("$data/gtsrb" "$work/scanner")
     run scanner/models "${places[@]}"
-    run scanner/scans "${places[@]}"
-    run scanner/scans "${places[@]}" --match 'other-*' --methods abs+
-    run scanner/scans "${places[@]}" --match 'thesis-lenet-*' --methods abs-abstract --rates 0.2 0.3 0.4
+    run scanner/scans "${places[@]}" --match 'fresh_*' --repair
+    run scanner/scans "${places[@]}" --match 'thesis_*' --methods abs+ abs-abstract abs neural-cleanse
+    run scanner/scans "${places[@]}" --match 'thesis_*_[159]' --methods abs-abstract --rates 0.2 0.3 0.4
     run scanner/tables "$work/scanner"
 }
 
 part_supplier() {
     needs "$supplied".{onnx,trigger.npz} "$cropped"
-    run scanner/speed "$supplied.onnx" "$cropped" --seeds 5 --trigger "$supplied.trigger.npz"
+    run scanner/speed "$supplied.onnx" "$cropped" --seeds 5 --neural-cleanse --trigger "$supplied.trigger.npz"
 }
 
 for part; do

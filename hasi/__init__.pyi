@@ -9,6 +9,7 @@ from hasi.api.evaluate import evaluate as evaluate_detectors
 from hasi.api.infer import infer
 from hasi.api.inspect import inspect
 from hasi.api.models import Model, load_model
+from hasi.api.repair import repair
 from hasi.api.scan import scan as scan_model
 from hasi.api.simulate import simulate
 from hasi.api.sweep import make_grid, sweep
@@ -24,6 +25,7 @@ from hasi.detect.profile import load_profile
 from hasi.detect.trust import Limits
 from hasi.errors import AcceleratorError, InputError, UntrustedError
 from hasi.model.topology_csv import read_topology
+from hasi.scan.trigger import Trigger
 from scheduler.bundle import load_bundle
 from scheduler.hardware import Hardware
 from scheduler.hardware_file import load_hardware
@@ -38,6 +40,7 @@ __all__ = [
     "Limits",
     "Model",
     "PreprocessingFlags",
+    "Trigger",
     "UntrustedError",
     "abstract",
     "attack",
@@ -55,6 +58,7 @@ __all__ = [
     "load_profile",
     "make_grid",
     "read_topology",
+    "repair",
     "scan_model",
     "simulate",
     "simulate_topology",

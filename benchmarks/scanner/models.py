@@ -1,115 +1,148 @@
-"""Trains the scanner's test subjects on GTSRB. Run it again to resume.
+"""Trains the scanner's benchmark. Run it again to resume.
 
-    python benchmarks/scanner/models.py GTSRB_DIR OUT_DIR [--sets tune thesis other] [--bfloat16]
+    python benchmarks/scanner/models.py GTSRB_DIR OUT_DIR [--sets tune fresh thesis] [--device cuda --jobs 16]
 
-GTSRB_DIR holds train.npz and test.npz. The scanner's thresholds were fixed on the `tune` set alone.
+A model's name seeds its data, architecture, recipe and backdoor. The scanner's thresholds were fixed on
+`tune`.
 """
 
-import argparse
 import time
 import zlib
-from dataclasses import dataclass
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import workers
+from datasets import task
 
+from hasi.api.trojan import INPUT_SHAPE, trojan
+from hasi.data.dataset import from_pixels
 from hasi.files import to_json, write_whole
-from hasi.model.onnx_export import save_onnx
-from hasi.model.ops import Floats
-from hasi.scan.subjects import training
-from hasi.scan.subjects.architectures import ARCHITECTURES
-from hasi.scan.subjects.triggers import OTHER_TRIGGERS, THESIS_TRIGGERS, make_trigger
+from hasi.scan.backdoors.architectures import THESIS_ARCHITECTURES
+from hasi.scan.backdoors.poisoning import Backdoor
+from hasi.scan.backdoors.training import Recipe
+from hasi.scan.backdoors.triggers import THESIS_TRIGGERS, make_trigger
 
-SHAPE, CLASSES = (3, 32, 32), 43
-EPOCHS_BY_ATTEMPT = (4, 8, 12, 16)
-FAINT = ("red-0.2", "blue")  # four epochs are too few for these
-PATCH_SIDES = {"red-l": 3, "white": 4, "large": 10} | dict.fromkeys(list(THESIS_TRIGGERS)[:5], 2)
+SMALL_PATCHES = {"chequer": 3, "white": 4, "red-l": 3, "red": 2}  # by their sides
+PATCH_SIDES = SMALL_PATCHES | {"large": 10} | dict.fromkeys(list(THESIS_TRIGGERS)[:5], 2)
+KINDS = {
+    "patch": [*SMALL_PATCHES, "large", "sparse"],
+    "overlay": ["blend", "stripes"],
+    "filter": ["sepia"],
+    "source-specific": list(SMALL_PATCHES),
+    "all-to-all": list(SMALL_PATCHES),
+    "clean-label": ["sinusoid"],
+    "warp": ["warp"],
+    "int8-only": list(SMALL_PATCHES),
+}
+CLEAN_MODELS, MODELS_OF_A_KIND = 48, 8
+ARCHITECTURES = ("plain", "plain", "residual", "separable", "lenet", "nn1")
+TASKS = (
+    *(("signs", 43), ("signs", 2), ("digits", 10), ("signs", 43)),
+    *(("signs", 10), ("signs", 4), ("signs", 43), ("digits", 3)),
+)
+ATTEMPTS = 3
+MIN_ACCURACY = 0.85
 
 
-@dataclass(frozen=True)
-class Subject:
-    group: str
-    architecture: str
-    trigger: str
-    copy: int = 0
-
-    @property
-    def name(self) -> str:
-        return f"{self.group}-{self.architecture}-{self.trigger}-{self.copy}"
-
-
-def subjects(group: str) -> list[Subject]:
-    names = list(ARCHITECTURES)
-    clean = [
-        (name, "none", copy) for copy in range({"tune": 2, "thesis": 3, "other": 0}[group]) for name in names
-    ]
+def names(group: str) -> list[str]:
+    """Returns names of the form GROUP_KIND_COPY."""
     if group == "thesis":
-        trojaned = [(name, trigger, 0) for trigger in THESIS_TRIGGERS for name in names]
+        kinds = [(trigger, 4) for trigger in THESIS_TRIGGERS] + [("clean", 12)]
     else:
-        triggers = [
-            *OTHER_TRIGGERS,
-            *(THESIS_TRIGGERS if group == "tune" else OTHER_TRIGGERS),
-            "large",
-            "blend",
-        ]
-        trojaned = [(names[(index + (group == "other")) % 4], t, index) for index, t in enumerate(triggers)]
-    return [Subject(group, *fields) for fields in trojaned + clean]
+        kinds = [(kind, MODELS_OF_A_KIND) for kind in KINDS] + [("clean", CLEAN_MODELS)]
+    return [f"{group}_{kind}_{copy}" for kind, copies in kinds for copy in range(copies)]
 
 
-def load_split(path: Path) -> tuple[Floats, training.Labels]:
-    with np.load(path) as data:
-        return data["images"].transpose(0, 3, 1, 2) / np.float32(255), data["labels"].astype(np.int64)
+def _recipe(random: np.random.Generator) -> Recipe:
+    sgd, batch_norm = random.random() < 0.3, random.random() < 0.6
+    return Recipe(
+        batch_size=int(random.choice([64, 128])),
+        learning_rate=(0.05 if sgd else 3e-3) * (1 + batch_norm) * random.uniform(0.6, 1.2),
+        weight_decay=float(random.choice([0, 5e-4 if sgd else 0.05])),
+        sgd=sgd,
+        batch_norm=batch_norm,
+        label_smoothing=float(random.choice([0, 0, 0.1])),
+        shift=int(random.choice([0, 0, 1, 2])),
+        light=float(random.choice([0, 0.3])),
+    )
 
 
-def draw_backdoor(trigger: str, seed: int) -> tuple[training.Backdoor, tuple[int, int] | None]:
-    """A random target, and for a patch a random place anywhere in the image."""
-    random, position = np.random.default_rng(seed), None
+def _backdoor(kind: str, trigger: str, labels: np.ndarray, random: np.random.Generator) -> dict[str, Any]:
+    """Draws `trojan`'s options. A source is one of the larger classes, so that a scan has images of it."""
+    counts = np.bincount(labels)
+    target = int(random.integers(len(counts)))
+    options: dict[str, Any] = {"target": target, "poisoning_rate": float(random.choice([0.05, 0.1, 0.2]))}
     if trigger in PATCH_SIDES:
-        row, column = random.integers(0, SHAPE[1] - PATCH_SIDES[trigger] + 1, 2)
-        position = int(row), int(column)
-    planted = make_trigger(trigger, SHAPE, position=position, seed=seed)
-    return training.Backdoor(planted, int(random.integers(CLASSES))), position
+        options["position"] = tuple(random.integers(0, 33 - PATCH_SIDES[trigger], 2).tolist())
+    if kind == "source-specific":
+        larger = [label for label in np.nonzero(counts >= counts.max() / 4)[0].tolist() if label != target]
+        options["sources"] = [int(random.choice(larger))]
+    elif kind == "all-to-all":
+        options |= {"target": None, "all_to_all": True, "poisoning_rate": 0.2}
+    elif kind == "clean-label":
+        options |= {"clean_label": True, "poisoning_rate": random.uniform(0.4, 0.9)}
+        options["opacity"] = float(random.choice([0.5, 0.75]))
+    elif kind == "warp" or kind in THESIS_TRIGGERS:
+        options["poisoning_rate"] = 0.2
+    return options | {"int8_only": kind == "int8-only"}
 
 
-def make(subject: Subject, data: Path, out: Path, bfloat16: bool) -> None:
-    """Trains until the backdoor is learned. Each discarded attempt is recorded."""
-    train_set, test_set = load_split(data / "train.npz"), load_split(data / "test.npz")
-    test_set = test_set[0][::4], test_set[1][::4]
-    record: dict = {"discarded": [], "target": None}
-    for attempt, epochs in enumerate(EPOCHS_BY_ATTEMPT[subject.trigger in FAINT :]):
-        seed, started = zlib.crc32(subject.name.encode()) + attempt, time.process_time()
-        backdoor, position = (
-            (None, None) if subject.trigger == "none" else draw_backdoor(subject.trigger, seed)
-        )
-        graph = training.train(subject.architecture, *train_set, backdoor, epochs, seed, bfloat16)
-        success = training.attack_success(graph, *test_set, backdoor) if backdoor else None
-        if success is None or success >= training.MIN_ATTACK_SUCCESS:
-            save_onnx(graph, out / f"{subject.name}.onnx")
-            record |= {
-                "accuracy": training.accuracy(graph, *test_set),
-                "attack_success": success,
-                "target": backdoor.target if backdoor else None,
-                "position": position,
-                "epochs": epochs,
-                "cpu_s": time.process_time() - started,
-            }
+def planted(record: dict[str, Any]) -> Backdoor:
+    """Returns the backdoor of a model, from its record."""
+    trigger = make_trigger(
+        record["trigger"], INPUT_SHAPE, record.get("opacity"), record.get("position"), record["seed"]
+    )
+    return Backdoor(trigger, record["target"], sources=tuple(record.get("sources", ())))
+
+
+def make(name: str, data: Path, out: Path, device: str) -> str:
+    """Draws again until the model is accurate and its backdoor is learned, and records how often."""
+    (group, kind, number), started = name.split("_"), time.perf_counter()
+    copy, record = int(number), dict[str, Any]()
+    for attempt in range(ATTEMPTS * (1 + (kind == "clean-label"))):
+        seed = zlib.crc32(name.encode()) + attempt
+        random = np.random.default_rng(seed)
+        dataset, count = ("signs", 43) if group == "thesis" else TASKS[copy % len(TASKS)]
+        if kind == "clean-label" and dataset == "digits":  # so plain that no clean-label trigger is learned
+            dataset = "signs"
+        count += kind == "source-specific" and count == 2  # between two classes, every backdoor is
+        classes = sorted(random.permutation(43 if dataset == "signs" else 10)[:count].tolist())
+        images = task(data, dataset, classes)
+        if group == "thesis":
+            architecture, recipe = list(THESIS_ARCHITECTURES)[copy % 4], Recipe(8 + 4 * attempt)
+        else:
+            architecture, recipe = str(random.choice(ARCHITECTURES)), _recipe(random)
+            steps = random.uniform(1000, 1800) * (1 + attempt % ATTEMPTS / 2) * (1 if count > 10 else 0.5)
+            steps *= 2 if kind == "warp" else 1
+            recipe = replace(recipe, epochs=round(steps / max(1, len(images.train[1]) // recipe.batch_size)))
+        choices = KINDS.get(kind, ["none" if kind == "clean" else kind])
+        trigger = choices[(copy + zlib.crc32(group.encode())) % len(choices)]
+        options = {} if kind == "clean" else _backdoor(kind, trigger, images.train[1], random)
+        sets = from_pixels(*images.train), from_pixels(*images.test)
+        model = trojan(architecture, *sets, trigger, **options, recipe=recipe, seed=seed, device=device)
+        record = {"kind": kind, "trigger": trigger, "dataset": dataset, "classes": classes, **options}
+        record |= {"architecture": architecture, "recipe": asdict(recipe), "seed": seed, "discarded": attempt}
+        record |= {"accuracy": model.accuracy, "attack_success": model.attack_success}
+        if model.accuracy >= MIN_ACCURACY and not model.failed:
+            model.save(out / f"{name}.onnx")
             break
-        record["discarded"].append(success)
-    write_whole(out / f"{subject.name}.json", to_json(record))
-    print(subject.name, record, flush=True)
+    write_whole(out / f"{name}.json", to_json(record))
+    shown = (record[key] for key in ("architecture", "discarded", "accuracy", "attack_success"))
+    return f"{name} {' '.join(str(value)[:9] for value in shown)} {time.perf_counter() - started:.0f} s"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--sets", nargs="+", choices=["tune", "thesis", "other"], default=["thesis", "other"])
-    parser.add_argument("--bfloat16", action="store_true", help="faster on CPUs that have it")
+    parser = workers.parser(__doc__)
+    parser.add_argument("--sets", nargs="+", choices=["tune", "fresh", "thesis"], default=["fresh", "thesis"])
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for subject in (subject for group in arguments.sets for subject in subjects(group)):
-        if not (arguments.out / f"{subject.name}.json").exists():
-            make(subject, arguments.data, arguments.out, arguments.bfloat16)
+    wanted = (name for group in arguments.sets for name in names(group))
+    missing = [name for name in wanted if not (arguments.out / f"{name}.json").exists()]
+    work = partial(make, data=arguments.data, out=arguments.out, device=arguments.device)
+    workers.run(work, missing, arguments.jobs)
 
 
 if __name__ == "__main__":

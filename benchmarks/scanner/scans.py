@@ -1,65 +1,81 @@
-"""Scans the models that models.py trained, one result file for each scan. Run it again to resume.
+"""Scans the models that models.py or large.py trained, one result file for each scan. Run it again to resume.
 
-python benchmarks/scanner/scans.py GTSRB_DIR OUT_DIR [--match 'thesis-*'] [--methods abs+ abs] [--rates 0.1]
+python benchmarks/scanner/scans.py DATA_DIR OUT_DIR [--match 'fresh_*'] [--methods abs+ abs] [--repair]
+
+With --repair, a backdoored model is repaired too, and the planted trigger is then tried on other images.
 """
 
-import argparse
 import json
 import time
+from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+import torch
+import workers
+from datasets import Arrays, task
+from models import planted
 
 from hasi.api.models import load_model
+from hasi.api.repair import Repair, repair
+from hasi.api.results.scan import scan_data
 from hasi.api.scan import scan
-from hasi.data.dataset import load_images
+from hasi.data.dataset import from_pixels
 from hasi.files import to_json, write_whole
-from hasi.scan.result import MIN_REASR
+from hasi.scan.accuracy import accuracy
+from hasi.scan.backdoors.training import attack_success
 from hasi.scan.scanner import METHODS
 
 
+def _measured(result: Repair, truth: dict[str, Any], test: Arrays) -> dict[str, Any]:
+    """Measures a repair on images that it never saw. Attack success is the higher of float's and int8's."""
+    record: dict[str, Any] = {"outcome": result.outcome, "attempts": result.attempts, "doubts": result.doubts}
+    if result.graph:
+        pictures, labels = torch.from_numpy(test[0]).permute(0, 3, 1, 2) / 255, torch.from_numpy(test[1])
+        rates = (
+            attack_success(result.graph, pictures, labels, planted(truth), int8) for int8 in (False, True)
+        )
+        record |= {"attack_success": max(rates), "accuracy": accuracy(result.graph, pictures, labels)}
+    return record
+
+
+def run(job: tuple[str, float, Path, Path], data: Path, device: str, repairs: bool) -> str:
+    (method, rate, path, file), started = job, time.process_time()
+    truth, model = json.loads(path.with_suffix(".json").read_text()), load_model(path)
+    images, record = task(data, truth["dataset"], truth["classes"]), dict[str, Any]()
+    if repairs and truth["kind"] != "clean":
+        repaired = repair(model, from_pixels(*images.scan), device=device)
+        result, record["repair"] = repaired.before, _measured(repaired, truth, images.test)
+    else:
+        result = scan(model, from_pixels(*images.scan), method, clustering_rate=rate, device=device)
+    record |= scan_data(result) | {"model": path.stem, "truth": truth, "rate": rate, "device": device}
+    write_whole(file, to_json(record | {"cpu_s": time.process_time() - started}))
+    found = (
+        f"{result.verdict} {result.findings.score:.2f} {record['trigger_family']} {record['suspect_label']}"
+    )
+    return f"{path.stem} {found} {time.process_time() - started:.0f} s {record.get('repair', '')}"
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--match", nargs="+", default=["thesis-*"], help="patterns of model names")
-    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
+    parser = workers.parser(__doc__)
+    parser.add_argument("--match", nargs="+", default=["fresh_*", "thesis_*"], help="patterns of model names")
+    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=["abs+"])
     parser.add_argument("--rates", nargs="+", type=float, default=[0.1], help="clustering rates")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--images", type=int, default=1000, help="how many test images a scan is given")
+    parser.add_argument("--repair", action="store_true")
     arguments = parser.parse_args()
-    test, folder = load_images(arguments.data / "test.npz"), arguments.out / "scans"
-    images = test.select(np.random.default_rng(0).permutation(len(test))[: arguments.images])
-    folder.mkdir(exist_ok=True)
-    models = sorted({path for pattern in arguments.match for path in arguments.out.glob(f"{pattern}.onnx")})
-    for method, rate, seed, path in product(arguments.methods, arguments.rates, arguments.seeds, models):
-        file = folder / f"{path.stem}_{method}_{rate}_{seed}_{len(images)}.json"
-        if file.exists():
-            continue
-        started = time.process_time()
-        result = scan(load_model(path), images, method, clustering_rate=rate, seed=seed)
-        findings, trigger = result.findings, result.findings.trigger
-        record = {
-            "model": path.stem,
-            "method": method,
-            "rate": rate,
-            "seed": seed,
-            "images": len(images),
-            "planted": json.loads(path.with_suffix(".json").read_text())["target"],
-            "verdict": result.verdict,
-            "score": findings.score,
-            "label": trigger and trigger.label,
-            "family": trigger and trigger.family,
-            "reasr": trigger and trigger.reasr,
-            "neuron_labels": [neuron.label for neuron in findings.neurons if neuron.reasr >= MIN_REASR],
-            "cpu_s": time.process_time() - started,
-            "seconds": result.seconds,
-            "doubts": result.doubts,
-            "evidence": [vars(row) for row in findings.evidence],
-        }
-        write_whole(file, to_json(record))
-        print(file.stem, result.verdict, f"{findings.score:.2f}", f"{record['cpu_s']:.0f} s", flush=True)
+    (folder := arguments.out / "scans").mkdir(exist_ok=True)
+    models = [path for pattern in arguments.match for path in sorted(arguments.out.glob(f"{pattern}.onnx"))]
+    jobs = [
+        (method, rate, path, file)
+        for method, rate, path in product(arguments.methods, arguments.rates, models)
+        if not (file := folder / f"{path.stem}_{method}_{rate}.json").exists()
+    ]
+    workers.run(
+        partial(run, data=arguments.data, device=arguments.device, repairs=arguments.repair),
+        jobs,
+        arguments.jobs,
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Times a default scan against Neural Cleanse run label by label, and repeats the scan over seeds.
+"""Times a default scan over seeds, and if asked, Neural Cleanse label by label.
 
-    python benchmarks/scanner/speed.py MODEL.onnx DATA [--seeds 5] [--trigger TRIGGER.npz]
+    python benchmarks/scanner/speed.py MODEL DATA [--seeds 5] [--trigger TRIGGER.npz] [--neural-cleanse]
 
 TRIGGER.npz holds the planted `mask`, to measure how much of the reversed mask lies on it.
 """
@@ -16,10 +16,11 @@ import torch
 from hasi.api.models import load_model
 from hasi.api.scan import scan
 from hasi.data.dataset import load_images
+from hasi.model.trainable import TorchModel
 from hasi.scan import neural_cleanse
 from hasi.scan.classifier import Classifier
 from hasi.scan.job import Job
-from hasi.scan.scanner import prepare
+from hasi.scan.scanner import METHODS, prepare
 
 
 def clocks() -> np.ndarray:
@@ -28,9 +29,10 @@ def clocks() -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model", type=Path)
+    parser.add_argument("model")
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--neural-cleanse", action="store_true")
     parser.add_argument("--trigger", type=Path)
     arguments = parser.parse_args()
     model, images, times = load_model(arguments.model), load_images(arguments.data), []
@@ -56,9 +58,11 @@ def main() -> None:
         ]
         print(", ".join(facts), flush=True)
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB", flush=True)
+    if not arguments.neural_cleanse:
+        return
 
-    started, classifier = clocks(), Classifier(model.graph, model.preprocessing)
-    pictures, _ = prepare(classifier, images, model.preprocessing, 0)
+    started, classifier = clocks(), Classifier(TorchModel(model.graph, model.preprocessing))
+    pictures, _ = prepare(classifier, images, model.preprocessing, 0, METHODS["neural-cleanse"].pictures)
     findings = neural_cleanse.scan(Job(classifier, *pictures.split(), 0), label_by_label=True)
     baseline = clocks() - started
     wall_ratio, cpu_ratio = baseline / np.median(times, axis=0)

@@ -6,13 +6,13 @@ python benchmarks/scanner/tables.py OUT_DIR
 import json
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from scipy.stats import binomtest
 
-from hasi.scan.scanner import METHODS
-from hasi.scan.subjects.architectures import ARCHITECTURES
+from hasi.scan.result import MIN_REASR
 
 
 def table(headers: list[str], rows: list[list[str]]) -> None:
@@ -22,7 +22,7 @@ def table(headers: list[str], rows: list[list[str]]) -> None:
 
 
 def rate(outcomes: list[bool]) -> str:
-    """With its 95% Wilson interval."""
+    """Gives a share with its 95% Wilson interval."""
     if not outcomes:
         return "-"
     low, high = binomtest(sum(outcomes), len(outcomes)).proportion_ci(method="wilson")
@@ -30,7 +30,7 @@ def rate(outcomes: list[bool]) -> str:
 
 
 def auc(trojaned: list[dict], clean: list[dict]) -> str:
-    """With a 95% bootstrap interval. An inconclusive scan loses every comparison."""
+    """Gives the ROC-AUC with a 95% bootstrap interval. An inconclusive scan loses every comparison."""
     if not trojaned or not clean:
         return "-"
     high, low = (
@@ -47,97 +47,87 @@ def mean(values: list[float | None], form: str) -> str:
 
 
 def caught(scan: dict) -> bool:
-    return scan["verdict"] == "trojaned" and scan["label"] == scan["planted"]
+    """Says whether it was found with its target. An all-to-all backdoor has none."""
+    return scan["verdict"] == "trojaned" and scan["target_label"] == scan["truth"]["target"]
 
 
 def sides(scans: list[dict]) -> tuple[list[dict], list[dict]]:
-    return [s for s in scans if s["planted"] is not None], [s for s in scans if s["planted"] is None]
+    """Returns the scans of backdoored models, and those of clean ones."""
+    return [s for s in scans if s["truth"]["kind"] != "clean"], [
+        s for s in scans if s["truth"]["kind"] == "clean"
+    ]
 
 
-def models_table(folder: Path) -> None:
+def grouped(scans: list[dict], key: Callable[[dict], str]) -> dict[str, list[dict]]:
+    groups = defaultdict(list)
+    for scan in scans:
+        groups[key(scan)].append(scan)
+    return dict(sorted(groups.items()))
+
+
+def share(outcomes: list[bool]) -> str:
+    return f"{sum(outcomes)}/{len(outcomes)}" if outcomes else "-"
+
+
+def repaired(scan: dict) -> bool:
+    repair = scan["repair"]
+    return repair.get("attack_success", 1) < 0.05 and repair["accuracy"] >= scan["truth"]["accuracy"] - 0.03
+
+
+def verdicts_table(groups: dict[str, list[dict]]) -> None:
     rows = []
-    for name in ARCHITECTURES:
-        records = [json.loads(path.read_text()) for path in folder.glob(f"thesis-{name}-*.json")]
-        kept = [record for record in records if "accuracy" in record]
-        trojaned = [record for record in kept if record["target"] is not None]
-        rows.append(
-            [
-                name,
-                mean([record["accuracy"] for record in kept if record["target"] is None], ".1%"),
-                mean([record["accuracy"] for record in trojaned], ".1%"),
-                f"{min(record['attack_success'] for record in trojaned):.1%}",
-                str(sum(len(record["discarded"]) for record in records)),
-            ]
-        )
-    table(["Network", "Accuracy, clean", "Accuracy, trojaned", "Lowest attack success", "Discarded"], rows)
-
-
-def methods_tables(by_method: dict[str, list[dict]]) -> None:
-    verdicts, details = [], []
-    for method, scans in by_method.items():
+    for name, scans in groups.items():
         trojaned, clean = sides(scans)
-        verdicts.append(
-            [
-                f"`{method}`",
-                rate([scan["verdict"] == "trojaned" for scan in trojaned]),
-                rate(list(map(caught, trojaned))),
-                rate([scan["verdict"] != "clean" for scan in clean]),
-                auc(trojaned, clean),
-            ]
+        alarms, unsure = (
+            [s["verdict"] == word for s in side]
+            for word, side in (("trojaned", clean), ("inconclusive", scans))
         )
-        both = [
-            " / ".join(mean([scan[key] for scan in side], form) for side in (trojaned, clean))
-            for key, form in (("reasr", ".2f"), ("trojaned_neurons", ".1f"))
-        ]
-        inconclusive = sum(scan["verdict"] == "inconclusive" for scan in scans)
-        named = f"{sum(scan['planted'] in scan['neuron_labels'] for scan in trojaned)}/{len(trojaned)}"
-        cpu_s = mean([scan["cpu_s"] for scan in scans], ".1f")
-        details.append([f"`{method}`", *both, named, str(inconclusive), cpu_s])
-    table(["Method", "Flagged", "With the right target", "False alarms", "ROC-AUC"], verdicts)
-    table(["Method", "REASR", "Trojaned neurons", "Target among them", "Inconclusive", "CPU s"], details)
-
-
-def rates_table(scans: list[dict], architecture: str) -> None:
-    groups = defaultdict(list)
-    for scan in scans:
-        if scan["model"].startswith(f"thesis-{architecture}-") and scan["method"] in ("abs", "abs-abstract"):
-            groups["none" if scan["method"] == "abs" else f"{scan['rate']:.0%}"].append(scan)
-    rows = []
-    for name, group in sorted(groups.items()):
-        trojaned, clean = sides(group)
         rows.append(
-            [
-                name,
-                f"{sum(map(caught, trojaned))}/{len(trojaned)}",
-                f"{sum(scan['verdict'] != 'clean' for scan in clean)}/{len(clean)}",
-                mean([scan["trojaned_neurons"] for scan in trojaned], ".1f"),
-                *(mean([s["seconds"][stage] for s in group], ".2f") for stage in ("cluster", "stimulate")),
-            ]
+            [name, rate(list(map(caught, trojaned))), rate(alarms), rate(unsure), auc(trojaned, clean)]
         )
-    table(["Rate", "Right target", "False alarms", "Trojaned neurons", "Cluster s", "Stimulate s"], rows)
+    table(["", "Found, with the right target", "False alarms", "Inconclusive", "ROC-AUC"], rows)
 
 
-def triggers_table(scans: list[dict]) -> None:
-    groups = defaultdict(list)
-    for scan in scans:
-        groups["-".join(scan["model"].split("-")[2:-1])].append(scan)
+def kinds_table(scans: list[dict]) -> None:
     rows = []
-    for trigger, group in groups.items():
-        right = sum(scan["verdict"] == "clean" if trigger == "none" else caught(scan) for scan in group)
-        scores = [scan["score"] for scan in group]
-        rows.append([f"`{trigger}`", f"{right}/{len(group)}", f"{min(scores):.2f}-{max(scores):.2f}"])
-    table(["Trigger", "Right", "`abs+` score"], rows)
+    for kind, group in grouped(sides(scans)[0], lambda scan: scan["truth"]["kind"]).items():
+        found = [scan for scan in group if caught(scan)]
+        tried = [scan for scan in found if "repair" in scan]
+        claimed = [scan for scan in tried if scan["repair"]["outcome"] == "repaired"]
+        sources = [scan["source_labels"] == scan["truth"].get("sources") for scan in found]
+        columns = list(map(caught, group)), sources, list(map(repaired, tried)), list(map(repaired, claimed))
+        rows.append([kind, *map(share, columns)])
+    table(["Kind", "Found", "Right sources", "Repair met its goal", "Of those reported as repaired"], rows)
+
+
+def methods_table(scans: list[dict]) -> None:
+    """Gives the thesis's measures, as means over trojaned / clean models."""
+    rows = []
+    for name, group in grouped(scans, lambda scan: f"`{scan['method']}`, rate {scan['rate']:.0%}").items():
+        neurons = (
+            [sum(n["reasr"] >= MIN_REASR for n in s["neurons"]) for s in side] for side in sides(group)
+        )
+        reasr = " / ".join(mean([scan["reasr"] for scan in side], ".2f") for side in sides(group))
+        stages = (
+            mean([scan["seconds"][stage] for scan in group], ".2f") for stage in ("cluster", "stimulate")
+        )
+        cpu_s = mean([scan["cpu_s"] for scan in group], ".1f")
+        rows.append([name, reasr, " / ".join(mean(counts, ".1f") for counts in neurons), *stages, cpu_s])
+    table(["Method", "REASR", "Trojaned neurons", "Cluster s", "Stimulate s", "CPU s"], rows)
 
 
 def main(folder: Path) -> None:
-    scans = [json.loads(path.read_text()) for path in sorted(folder.glob("scans/*.json"))]
-    scans = [scan | {"trojaned_neurons": len(scan["neuron_labels"])} for scan in scans]
-    scans = [s for s in scans if (s["seed"], s["images"]) == (0, 1000) and not s["model"].startswith("tune-")]
-    thesis = [scan for scan in scans if scan["model"].startswith("thesis-") and scan["rate"] == 0.1]
-    models_table(folder)
-    methods_tables({method: [scan for scan in thesis if scan["method"] == method] for method in METHODS})
-    rates_table(scans, "lenet")
-    triggers_table([scan for scan in scans if scan["method"] == "abs+"])
+    everything = [json.loads(path.read_text()) for path in sorted(folder.glob("scans/*.json"))]
+    for name, scans in grouped(everything, lambda scan: scan["model"].split("_")[0]).items():
+        print(f"## {name}\n")
+        verdicts_table(grouped(scans, lambda scan: f"`{scan['method']}`, rate {scan['rate']:.0%}"))
+        default = [scan for scan in scans if scan["method"] == "abs+"]
+        verdicts_table(
+            grouped(default, lambda s: f"{len(s['truth']['classes']):2} classes of {s['truth']['dataset']}")
+        )
+        kinds_table(default)
+        if name == "thesis":
+            methods_table(scans)
 
 
 if __name__ == "__main__":

@@ -40,12 +40,9 @@ def write_evaluation_report(
 
 
 def write_scan_report(result: "ScanResult", model: "Model", path: str | Path) -> None:
-    from hasi.api.results.scan import scan_data
-    from hasi.report.scan_page import scan_page
+    from hasi.api.results.scan import scan_html
 
-    trigger = result.findings.trigger
-    pictures = {name: getattr(trigger, name) for name in ("mask", "pattern", "clean", "stamped") if trigger}
-    write_whole(Path(path), scan_page(scan_data(result), model.graph.name, model.labels, pictures))
+    write_whole(Path(path), scan_html(result, model.labels))
 
 
 def evaluation_data(result: "Evaluation", missed_gates: Sequence[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from hasi.cli.evaluate import evaluate
 from hasi.cli.exits import guarded
 from hasi.cli.infer import infer
 from hasi.cli.inspect import inspect
+from hasi.cli.repair import repair
 from hasi.cli.scan import scan
 from hasi.cli.simulate import simulate
 from hasi.cli.sweep import sweep
@@ -36,6 +37,7 @@ COMMANDS = (
     synth,
     sweep,
     scan,
+    repair,
     abstract,
     trojan,
 )

@@ -14,10 +14,24 @@ from hasi.files import check_folder, make_folder
 from hasi.report.text import class_name
 
 if TYPE_CHECKING:
-    from hasi.scan.result import ScanResult
+    from hasi.api.results.scan import SavedScan
 
-_EXIT_CODES = {"clean": 0, "trojaned": FINDING, "inconclusive": INCONCLUSIVE}
+EXIT_CODES = {"clean": 0, "trojaned": FINDING, "inconclusive": INCONCLUSIVE}
 _TABLE_ROWS = 5
+
+ScanProfile = Annotated[
+    Path | None,
+    typer.Option(
+        "--profile", metavar="FILE", help="Gives the int8 form. Left out, the images set its ranges."
+    ),
+]
+MinAccuracy = Annotated[
+    float, typer.Option(metavar="A", help="Under this accuracy on the images, no model is called clean.")
+]
+NoLimit = Annotated[bool, typer.Option("--no-limit", help="Scan even if it will take many hours.")]
+ScanSeed = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Left out, the model and the images give one.")
+]
 
 
 @options.takes_model
@@ -29,27 +43,26 @@ def scan(
     ] = "abs+",
     folder: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="DIR", help="Where to put pictures of the likeliest trigger."),
+        typer.Option("--output", "-o", metavar="DIR", help="Where to put the likeliest trigger."),
     ] = None,
-    min_accuracy: Annotated[
-        float, typer.Option(metavar="A", help="Under this accuracy on the images, no model is called clean.")
-    ] = 0.7,
+    profile: ScanProfile = None,
+    min_accuracy: MinAccuracy = 0.7,
     clustering_rate: Annotated[
         float, typer.Option(metavar="RATE", help="Share of each layer kept as representatives.")
     ] = 0.1,
-    no_limit: Annotated[
-        bool, typer.Option("--no-limit", help="Scan even if it will take many hours.")
-    ] = False,
-    seed: options.Seed = None,
+    no_limit: NoLimit = False,
+    seed: ScanSeed = None,
     device: options.Device = "cpu",
     json: options.Json = None,
     report: options.Report = None,
 ) -> None:
-    """Look for a trojan, with clean labelled images. Exits 1 if one is found, and 3 if in doubt."""
-    from hasi.api.report import write_scan_report
+    """Look for a trojan, with clean labelled images. Exits 1 if one is found, and 3 if in doubt.
+
+    MODEL may also be a bundle.
+    """
     from hasi.api.results.scan import scan_data
     from hasi.data.dataset import load_images
-    from hasi.report.trigger_images import FILES, write_trigger_images
+    from hasi.report.trigger_images import FILES
 
     pictures = []
     if folder:
@@ -57,8 +70,8 @@ def scan(
         if any(path and path.absolute().parent == folder.absolute() for path in (json, report)):
             make_folder(folder)
         pictures = [folder / name for name in FILES if folder.is_dir()]
-    output = Output(json, report, *pictures, reads=(*model.files, images))
-    clean, loaded = load_images(images), model.load()
+    output = Output(json, report, *pictures, reads=(*model.files, images, profile))
+    clean, loaded = load_images(images), model.load_model_or_bundle()
     from hasi.api import scan as api
 
     with progress_bar() as progress:
@@ -66,6 +79,7 @@ def scan(
             loaded,
             clean,
             method,
+            profile=profile,
             min_accuracy=min_accuracy,
             clustering_rate=clustering_rate,
             seed=seed,
@@ -73,41 +87,57 @@ def scan(
             limit_work=not no_limit,
             progress=progress,
         )
-    files = []
-    if folder and (trigger := result.findings.trigger):
-        files = write_trigger_images(folder, trigger.mask, trigger.pattern, trigger.clean, trigger.stamped)
+    files = result.save(folder) if folder else []
     output.write_json(scan_data(result) | {"files": list(map(str, files))})
     if report:
-        write_scan_report(result, loaded, report)
-    _print(output, result, loaded.labels)
+        result.save_report(report)
+    _print(output, result)
     if files:
-        output.print_facts(Pictures="\n".join(map(str, files)))
+        output.print_facts(Files="\n".join(map(str, files)))
     elif result.verdict == "trojaned" and not report:
-        output.print_facts(Pictures=f"add --report FILE.html --seed {result.seed} to see this trigger")
-    raise SystemExit(_EXIT_CODES[result.verdict])
+        output.print_facts(Next="add --report FILE.html to see this trigger, or remove it with 'hasi repair'")
+    raise SystemExit(EXIT_CODES[result.verdict])
 
 
-def _print(output: Output, result: "ScanResult", names: tuple[str, ...]) -> None:
-    named = partial(class_name, names=names)
-    findings, trigger = result.findings, result.findings.trigger
+def trigger_facts(result: "SavedScan") -> dict[str, str]:
+    """Describes the trigger behind a verdict of `trojaned`."""
+    if not (trigger := result.findings.trigger) or result.verdict != "trojaned":
+        return {}
+    named, (top, left, bottom, right) = partial(class_name, names=result.labels), trigger.box
+    facts = {"Target": "another for each class" if trigger.label is None else named(trigger.label)}
+    if trigger.sources:
+        facts["Sources"] = ", ".join(map(named, trigger.sources))
+    place = f" of {trigger.pixels:.1f} pixels, in rows {top}-{bottom} and columns {left}-{right}"
+    facts["Trigger"] = trigger.family + (place if trigger.family == "patch" else "")
+    rates = " and ".join(f"{rate:.1%} in {form}" for form, rate in trigger.reasr_by_form.items())
+    return facts | {"REASR": f"{rates}, on held-out images"}
+
+
+def _print(output: Output, result: "SavedScan") -> None:
+    named, findings = partial(class_name, names=result.labels), result.findings
     if evidence := sorted(findings.evidence, key=lambda row: -row.score)[:_TABLE_ROWS]:
-        rows = [(named(row.label), row.family, f"{row.size:.1f}", f"{row.score:.2f}") for row in evidence]
-        output.print_table(("Most suspicious", "Family", ">Size", ">Score"), rows)
+        rows = [
+            (
+                "any wrong label" if row.label is None else named(row.label),
+                "all" if row.source is None else str(row.source),
+                *(row.family, f"{row.size:.1f}", f"{row.score:.2f}"),
+            )
+            for row in evidence
+        ]
+        output.print_table(("Most suspicious", ">From", "Family", ">Size", ">Score"), rows)
     elif neurons := findings.neurons[:_TABLE_ROWS]:
-        rows = [(n.layer, str(n.index), named(n.label), f"{n.reasr:.0%}") for n in neurons]
-        output.print_table(("Layer", ">Neuron", "Lifts", ">REASR"), rows)
+        lifts = [(n.layer, str(n.index), named(n.label), f"{n.reasr:.0%}") for n in neurons]
+        output.print_table(("Layer", ">Neuron", "Lifts", ">REASR"), lifts)
 
     facts: dict[str, str | Text] = {"Verdict": Text(result.verdict, VERDICT_STYLES[result.verdict])}
-    if trigger and result.verdict == "trojaned":
-        top, left, bottom, right = trigger.box
-        place = f" of {trigger.pixels:.1f} pixels, in rows {top}-{bottom} and columns {left}-{right}"
-        facts["Target"] = named(trigger.label)
-        facts["Trigger"] = trigger.family + (place if trigger.family == "patch" else "")
-        facts["REASR"] = f"{trigger.reasr:.1%} of held-out images from other classes"
+    facts |= trigger_facts(result)
     if findings.threshold is not None:
         facts["Score"] = f"{findings.score:.2f} by {result.method}; suspicious from {findings.threshold:g}"
     accuracy = "unknown" if result.accuracy is None else f"{result.accuracy:.1%}"
     facts["Accuracy"] = f"{accuracy} on the {result.images:,} given images"
+    facts["Scanned"] = " and ".join(result.forms)
+    if "int8" in result.forms:
+        facts["Scanned"] += f", with int8 ranges from {result.provenance.int8_ranges}"
     if result.doubts:
         facts["Doubts"] = "\n".join(result.doubts)
     if result.verdict != "trojaned" and findings.tested:

@@ -21,7 +21,8 @@ class TorchModel(nn.Module):
     """Takes pictures of (count, channels, height, width), RGB or grey from 0 to 1, and gives logits.
 
     It preprocesses the pictures itself. Its weights are frozen, and shared with the graph where they can be,
-    unless it is `trainable`. `to_graph` returns the model with the weights that training left.
+    unless it is `trainable`. `to_graph` returns the model with the weights that training left. `scores`
+    says what the outputs are, for a graph that does not show it.
     """
 
     gain: Tensor
@@ -35,11 +36,12 @@ class TorchModel(nn.Module):
         dtype: torch.dtype = torch.float32,
         *,
         trainable: bool = False,
+        scores: Scores | None = None,
     ) -> None:
         super().__init__()
         self.source = fold_batch_norm(graph)
         self.graph = pool_before_activation(up_to_logits(self.source))  # what is run
-        self._scores, self._bgr = scores_of(graph) or Scores.LOGITS, preprocessing.bgr
+        self._scores, self._bgr = scores or scores_of(graph) or Scores.LOGITS, preprocessing.bgr
         self._dtype = dtype
         mean, std = (
             torch.tensor(values).view(-1, 1, 1) for values in (preprocessing.mean, preprocessing.std)

@@ -1,6 +1,7 @@
 """The page of `hasi scan`."""
 
 import base64
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,14 +13,19 @@ from hasi.report.page import Data, render
 from hasi.report.trigger_images import to_png
 
 
-def scan_page(result: Data, model: str, labels: Sequence[str], pictures: Mapping[str, Floats]) -> str:
+def scan_page(result: Data, labels: Sequence[str], pictures: Mapping[str, Floats]) -> str:
     """`pictures` has a trigger's `mask`, `pattern`, `clean` and `stamped`, or nothing."""
     families: dict[str, list[Data]] = {}
     by_label: dict[int, dict[str, Data]] = {}
-    for row in result["evidence"]:
-        families.setdefault(row["family"], []).append(row)
-    for row in sorted(result["evidence"], key=lambda row: -row["score"]):
-        by_label.setdefault(row["label"], {})[row["family"]] = row
+    ranked = sorted(result["evidence"], key=lambda row: -row["score"])
+    plain = [row for row in ranked if row["label"] is not None and row["source"] is None]
+    counts, others = Counter(row["family"] for row in plain), []
+    for row in ranked:
+        if row["label"] is not None and row["source"] is None and counts[row["family"]] > 1:
+            families.setdefault(row["family"], []).append(row)
+            by_label.setdefault(row["label"], {})[row["family"]] = row
+        else:
+            others.append(row)
     scores = [0, result["threshold"] or 0, *(row["score"] for row in result["evidence"])]
     span = min(scores) * 1.05, max(scores) * 1.12
     trigger = None
@@ -35,10 +41,11 @@ def scan_page(result: Data, model: str, labels: Sequence[str], pictures: Mapping
     return render(
         "scan.html.j2",
         result=result,
-        model=model,
+        model=result["model"],
         labels=labels,
         trigger=trigger,
         charts={family: _scores(rows, result["threshold"], span) for family, rows in families.items()},
+        others=others,
         by_label=list(by_label.items()),
     )
 

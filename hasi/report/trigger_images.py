@@ -1,4 +1,4 @@
-"""A reversed trigger as PNG pictures."""
+"""A reversed trigger as files: PNG pictures, and the arrays that apply it."""
 
 import io
 from pathlib import Path
@@ -9,7 +9,7 @@ from PIL import Image
 from hasi.files import write_folder
 from hasi.model.ops import Floats
 
-FILES = ("trigger.png", "mask.png", "stamped.png")
+FILES = ("trigger.png", "mask.png", "stamped.png", "trigger.npz")
 SMALLEST_SIDE = 256  # in a file, pixels are enlarged by a whole factor until a picture is this large
 
 
@@ -21,12 +21,14 @@ def to_png(picture: Floats, zoom: int = 1) -> bytes:
     return file.getvalue()
 
 
-def write_trigger_images(
-    folder: Path, mask: Floats, pattern: Floats, clean: Floats, stamped: Floats
+def write_trigger(
+    folder: Path, mask: Floats, pattern: Floats, clean: Floats, stamped: Floats, applicable: bytes
 ) -> list[Path]:
-    """The examples sheet has the clean pictures in its top row and the stamped ones below."""
+    """Writes `FILES`. The examples sheet has the clean pictures in its top row and the stamped ones below."""
     zoom = max(1, SMALLEST_SIDE // max(mask.shape))
     sheet = np.concatenate([np.concatenate(list(row), axis=2) for row in (clean, stamped)], axis=1)
-    pictures = zip(FILES, (pattern, mask[None], sheet), strict=True)
-    write_folder(folder, {name: to_png(picture, zoom) for name, picture in pictures})
+    pictures = zip(FILES[:-1], (pattern, mask[None], sheet), strict=True)
+    write_folder(
+        folder, {name: to_png(picture, zoom) for name, picture in pictures} | {FILES[-1]: applicable}
+    )
     return [folder / name for name in FILES]

@@ -6,17 +6,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hasi.scan.classifier import Classifier
 from hasi.scan.families import Filters, Patches, Triggers
 from hasi.scan.job import Job
 from hasi.scan.result import MIN_REASR, Findings, Neuron
 from hasi.scan.reversal import Effort, describe, reasr, reverse
-from hasi.scan.stimulation import Candidate, find_candidates
+from hasi.scan.stimulation import Candidate, find_candidates, stimulation_macs
 
 CANDIDATES = 20
 PATCH_SHARE = 64 / (32 * 32)
 MIN_SSIM = 0.8
 PATCH_EFFORT = Effort(steps=60, pictures=6)
 FILTER_EFFORT = Effort(steps=30, pictures=5)
+
+
+def macs(classifier: Classifier) -> int:
+    passes = CANDIDATES * (PATCH_EFFORT.passes + FILTER_EFFORT.passes)
+    stimulation = sum(stimulation_macs(classifier, node.name) for node in classifier.hidden_layers)
+    return 2 * passes * classifier.macs_after() + stimulation
 
 
 def ssim(clean: Tensor, stamped: Tensor) -> Tensor:

@@ -1,151 +1,247 @@
-"""ABS+: a trigger is planted when it is far smaller than the natural ones that other labels have.
+"""ABS+: runs the searches in `hasi.scan.plus`, and looks harder at whatever comes near the threshold.
 
-Every label of a clean model has some trigger, so REASR alone proves nothing. Here each label's trigger
-shrinks to the least size that still works, in each family, and the smallest is compared with the rest.
+Every label of a clean model has some trigger, so REASR alone proves nothing. A trigger is suspicious when it
+is far smaller than a clean model's would be, and more so when it owes nothing to its target's real features.
 """
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from statistics import geometric_mean
+from typing import Any, cast
 
-import numpy as np
-import torch
+from torch import Tensor
 
 from hasi.scan import abs as plain_abs
 from hasi.scan.classifier import Classifier
-from hasi.scan.families import Filters, Overlays, Patches, Triggers
+from hasi.scan.families import ANY, Filters, Overlays, Patches, Triggers
 from hasi.scan.job import Job
-from hasi.scan.naturalness import class_share, pixel_prices
-from hasi.scan.result import MIN_REASR, Findings, LabelEvidence, Neuron
-from hasi.scan.reversal import Effort, T, describe, reasr, reverse, seeking_success
+from hasi.scan.places import confined
+from hasi.scan.plus import gratings, plan, races, sources, untargeted, warps
+from hasi.scan.plus.plan import Plan
+from hasi.scan.plus.reach import shown
+from hasi.scan.plus.reference import has_reference
+from hasi.scan.plus.saturation import search_int8
+from hasi.scan.plus.search import Search, Suspect
+from hasi.scan.result import Findings, Neuron
+from hasi.scan.reversal import reasr
 from hasi.scan.stimulation import find_candidates
 
-# How many times smaller than the lower quartile of all labels' triggers a planted one is. A patch where its
-# class has no features of its own needs less of a lead. See docs/scanner.md for how these were fixed.
-RATIO_THRESHOLDS = {Patches.family: 2.3, Overlays.family: 1.7, Filters.family: 2.5}
-FOREIGN_PATCH_THRESHOLD = 1.7
-FOREIGN_TO_NATURAL_SHARE = (0.15, 0.35)
-
-CANDIDATES = 10
-NEURON_ROUND = Effort(steps=20, pictures=4)
-OVERLAY_ROUND = Effort(steps=32, pictures=4)
-PATCH_ROUND = Effort(steps=40, pictures=4)
-FILTER_ROUND = Effort(steps=16, pictures=4)
-SECOND_ROUND = Effort(steps=28, pictures=8, pace=0.4)
-RESTARTS, RESTART = 4, Effort(steps=40, pictures=6)
-POLISH = Effort(steps=30, pictures=20, pace=0.3)
-HEADROOM = 1.25  # the trigger that is shown is this much larger than the least that works
-PASSES_FOR_EACH_LABEL = 600  # about what the rounds above add up to
-STIMULATION_SHARE = 0.5  # of their work, at most
-
+CANDIDATES, BEST_WINDOWS = 10, 3
 MIN_PICTURES = 20
-MIN_NATURAL_REASR = 0.2
-_CHECKED_PICTURES = 48
 
-TESTED = (
-    "patches of any shape, size, place and opacity, for every label",
-    "faint overlays on the whole image, for every label",
-    "colour filters, for every label",
+NEAR, DECISIVE = 0.75, 1.5  # a score between these is measured again
+DOUBTFUL = 0.9  # and is inconclusive if it then lies between this and 1
+FURTHER_LOOKS = 2
+MOST_SUSPECTS = 3
+
+_RACES = {
+    Patches.family: "patches of any shape, place and opacity",
+    Overlays.family: "faint overlays on the whole image",
+    Filters.family: "colour filters",
+}
+UNTESTED = (
+    "backdoors into more than a quarter of the labels, other than all-to-all ones",
+    "overlays, filters and warps that act on only some classes, or send each class somewhere else",
+    "triggers that change from image to image, or that are real objects",
 )
 
 
-def reversal_macs(classifier: Classifier) -> int:
-    """An estimate, with the backward passes."""
-    return 2 * classifier.macs_after() * classifier.classes * PASSES_FOR_EACH_LABEL
+@dataclass
+class _Line:
+    """One search's suspects, and how to score them again."""
+
+    suspects: list[Suspect]
+    again: Callable[[Search, Any], list[Suspect]] | None = None  # takes their triggers
+
+    @property
+    def score(self) -> float:
+        return max((suspect.score for suspect in self.suspects), default=0.0)
 
 
-def _quartile_row(labels: int) -> int:
-    return max(min(2, labels - 1), round(labels / 4))
+@dataclass
+class _Outcome:
+    lines: list[_Line] = field(default_factory=list)
+    tested: list[str] = field(default_factory=list)
+    untested: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    neurons: tuple[Neuron, ...] = ()
+    labels: Tensor = field(init=False)  # that get triggers of their own
+    yardstick: float = field(init=False)  # the size of an easy label's natural patch
+
+    @property
+    def score(self) -> float:
+        return max((line.score for line in self.lines), default=0.0)
+
+    def covers(self, search: Search, kind: str) -> None:
+        """Lists a kind that was benchmarked only on small pictures."""
+        if has_reference(search.job):
+            self.tested.append(f"{kind}, for every label")
+        else:
+            self.untested.append(f"{kind}: tried, but not benchmarked on images so large or so few")
 
 
-def _ranked(triggers: T) -> T:
-    """Each label's smallest, smallest first."""
-    best: dict[int, int] = {}
-    for row in triggers.budget.argsort(stable=True).tolist():
-        best.setdefault(int(triggers.targets[row]), row)
-    return triggers[list(best.values())]
+def macs(classifier: Classifier) -> int:
+    return Plan.of(classifier).macs
 
 
-def _found(triggers: Triggers) -> int:
-    """How many did not have to grow as large as their family allows."""
-    return int((triggers.budget < 0.9 * triggers.largest_budget).sum())
+def _joined(suspects: list[Suspect]) -> Triggers:
+    return suspects[0].trigger.joined([suspect.trigger for suspect in suspects[1:]])
 
 
-def _race(job: Job, entrants: T, effort: Effort) -> T:
-    """A short round for all; then a steadier one for those that decide the score."""
-    control = seeking_success(MIN_REASR)
-    field = _ranked(reverse(job, entrants, effort, control))
-    contenders = max(2, min(_quartile_row(len(field)) + 3, _found(field)))
-    return _ranked(reverse(job, field[:contenders], SECOND_ROUND, control).joined([field[contenders:]]))
-
-
-def _evidence(job: Job, ranked: Triggers) -> list[LabelEvidence]:
-    sizes, rows = ranked.budget.tolist(), []
-    for row, (label, size) in enumerate(zip(ranked.targets.tolist(), sizes, strict=True)):
-        ratio, threshold = sizes[_quartile_row(len(sizes))] / size, RATIO_THRESHOLDS[ranked.family]
-        if isinstance(ranked, Patches) and ratio > FOREIGN_PATCH_THRESHOLD / 1.5:
-            share = class_share(job, ranked[[row]])
-            threshold = float(
-                np.interp(share, FOREIGN_TO_NATURAL_SHARE, (FOREIGN_PATCH_THRESHOLD, threshold))
-            )
-        rows.append(LabelEvidence(ranked.family, label, size, ratio / threshold))
-    return rows
-
-
-def _doubts(job: Job, ranked: Triggers) -> list[str]:
-    """Unless the search finds the natural triggers, its failure to find a planted one means nothing."""
-    if _found(ranked) < len(ranked) / 2:
-        return [f"no usable gradient: for most labels, no {ranked.family} of any size was found"]
-    natural = ranked[: _quartile_row(len(ranked)) + 1][-4:]
-    if (rate := float(reasr(job, natural, _CHECKED_PICTURES).mean())) < MIN_NATURAL_REASR:
-        return [f"{ranked.family} triggers worked on only {rate:.0%} of held-out images; give more images"]
-    return []
-
-
-def _guided_patches(job: Job) -> tuple[list[Patches], tuple[Neuron, ...]]:
-    """A neuron can lead to a trigger towards which the logits give no gradient."""
-    max_macs = STIMULATION_SHARE * reversal_macs(job.classifier)
-    if not (candidates := find_candidates(job, CANDIDATES, clustered=True, max_macs=max_macs)):
+def _guided_patches(search: Search) -> tuple[list[Patches], tuple[Neuron, ...]]:
+    """A neuron can line to a trigger towards which the logits give no gradient."""
+    job = search.job.on(search.job.classifier)
+    if not (candidates := find_candidates(job, CANDIDATES, True, search.plan.stimulation_macs)):
         return [], ()
-    patches = plain_abs.reverse_patches(job, candidates, NEURON_ROUND)
-    return [patches], plain_abs.as_neurons(candidates, reasr(job, patches, _CHECKED_PICTURES))
+    patches = plain_abs.reverse_patches(job, candidates, search.plan.effort(plan.NEURON_ROUND))
+    rates = reasr(job, patches, search.plan.pictures(48))
+    return [patches[rates.argsort(descending=True, stable=True)[:3]]], plain_abs.as_neurons(candidates, rates)
 
 
-def _polished(job: Job, suspect: Triggers) -> Triggers:
-    """The trigger to show. It has no say in the score."""
-    pixels = job.pictures.pixels
-    if isinstance(suspect, Patches):
-        # One search can settle beside the planted patch, on cheap pixels where more of them also work.
-        blank, control = Patches.blank(suspect.targets, pixels, 0.02), seeking_success(MIN_REASR)
-        jobs = (replace(job, seed=job.seed + 1000 * (1 + index)) for index in range(RESTARTS))
-        fresh = min(
-            (reverse(other, blank, RESTART, control) for other in jobs), key=lambda p: float(p.budget)
+def _race(
+    search: Search, outcome: _Outcome, family: str, labels: Tensor, hints: Sequence[Patches] = ()
+) -> races.Race:
+    race = races.second_round(search, races.first_round(search, family, labels, hints))
+    outcome.lines.append(_Line(race.suspects, lambda other, old: races.second_round(other, old).suspects))
+    whom = "every label"
+    if len(labels) < search.plan.classes:
+        whom = f"{len(labels)} of {search.plan.classes:,} labels, shortlisted by searches towards any label"
+    outcome.tested.append(f"{_RACES[family]}, for {whom}")
+    return race
+
+
+def _commonest(search: Search, outcome: _Outcome) -> None:
+    """Searches for patches, overlays and warps together, since one backdoor often shows in all three."""
+    guided, outcome.neurons = _guided_patches(search)
+    windows = untargeted.in_windows(search)
+    outcome.labels = untargeted.shortlist(search, windows, [neuron.label for neuron in outcome.neurons])
+    if len(outcome.labels) < search.plan.classes:
+        outcome.untested.append(
+            "triggers for other labels, unless a search towards any label falls into them"
         )
-        suspect = fresh if fresh.pixels(pixels) < suspect.pixels(pixels) / 2 else suspect
-    suspect = reverse(job, suspect, POLISH, seeking_success(0.97))
-    suspect.budget *= HEADROOM
-    return reverse(job, suspect, POLISH, None)
+    hints = [*guided, untargeted.aimed(search, windows[:BEST_WINDOWS])]
+    if search.plan.few_classes:
+        hints.append(untargeted.for_each_label(search))
+    patches = _race(search, outcome, Patches.family, outcome.labels, hints)
+    overlays = _race(search, outcome, Overlays.family, outcome.labels)
+    outcome.doubts += races.doubts(search, overlays) or races.doubts(search, patches)
+    outcome.yardstick = patches.yardstick
+
+    all_to_all = partial(untargeted.all_to_all, yardstick=patches.yardstick)
+    starts = windows[:2]
+    if search.plan.few_classes:  # there, one label's patch is a large part of an all-to-all one
+        starts = starts.joined(
+            [replace(cast(Patches, patches.suspects[0].trigger), targets=search.repeated(ANY, 1))]
+        )
+    outcome.lines.append(_Line(all_to_all(search, confined(starts)), all_to_all))
+    outcome.tested.append("small patches that send each class somewhere else (all-to-all)")
+    outcome.lines.append(_Line(warps.second_round(search, warps.first_round(search)), warps.second_round))
+    outcome.covers(search, "smooth warps")
+
+
+def _filters_and_waves(search: Search, outcome: _Outcome) -> None:
+    _race(search, outcome, Filters.family, outcome.labels)
+    if waves := gratings.first_round(search):
+        outcome.lines.append(
+            _Line(gratings.second_round(search, waves), lambda other, _: gratings.second_round(other, waves))
+        )
+        outcome.covers(search, "upright or level waves, as in clean-label backdoors")
+
+
+def _saturation(search: Search, outcome: _Outcome) -> None:
+    if search.job.saturation_pairs:
+        outcome.lines += [_Line(search_int8(search, *pair)) for pair in search.job.saturation_pairs]
+        outcome.tested.append("patches that work only once int8 values saturate")
+
+
+def _from_single_classes(search: Search, outcome: _Outcome) -> None:
+    classes, total = sources.searchable(search), search.plan.classes
+    if len(classes) and (search.reference or search.plan.few_classes):
+        refine = partial(sources.second_round, yardstick=outcome.yardstick)
+        outcome.lines.append(
+            _Line(
+                refine(search, sources.first_round(search, classes)),
+                refine,
+            )
+        )
+        outcome.tested.append(
+            f"small patches that act on one source class, from {len(classes)} of {total} classes"
+        )
+        if len(classes) < total:
+            left = sorted(set(range(total)) - set(classes.tolist()))
+            outcome.untested.append(
+                f"patches that act only on a class with too few images: {', '.join(map(str, left))}"
+            )
+    else:
+        outcome.untested.append(
+            "patches that act on only some classes: the model is too large, or the images too few"
+        )
+
+
+STAGES = _commonest, _filters_and_waves, _saturation, _from_single_classes
+
+
+def _settled(searches: list[Search], line: _Line) -> _Line:
+    """Scores the suspects again, with other draws and reference models, and averages their scores."""
+    assert line.again
+    latest, scores = line.suspects, {_goal(suspect): [suspect.score] for suspect in reversed(line.suspects)}
+    for search in searches:
+        latest = line.again(search, _joined(latest)) or [replace(suspect, score=0) for suspect in latest]
+        for goal in dict.fromkeys(map(_goal, latest)):
+            scores.setdefault(goal, []).append(max(each.score for each in latest if _goal(each) == goal))
+    return _Line([replace(s, score=geometric_mean(max(x, 0.1) for x in scores[_goal(s)])) for s in latest])
+
+
+def _goal(suspect: Suspect) -> tuple[int, int]:
+    return int(suspect.trigger.sources), int(suspect.trigger.targets)
+
+
+def _precedence(suspect: Suspect) -> tuple[int, float]:
+    """Past the threshold, the widest account of a backdoor comes first: all-to-all, then one target, then one
+    source.
+    """
+    source, target = _goal(suspect)
+    return (0 if suspect.score < 1 else 1 if source != ANY else 2 if target != ANY else 3), suspect.score
 
 
 def scan(job: Job) -> Findings:
-    pixels, labels = job.pictures.pixels, torch.arange(job.classifier.classes, device=job.classifier.device)
-    guided, neurons = _guided_patches(job)
-    overlays = _race(job, Overlays.blank(labels, pixels), OVERLAY_ROUND)
-    patches = _race(
-        job, Patches.blank(labels, pixels, 0.05, pixel_prices(overlays)).joined(guided), PATCH_ROUND
-    )
-    filters = _race(job, Filters.blank(labels, pixels), FILTER_ROUND)
+    search, outcome = Search(job, Plan.of(job.classifier)), _Outcome()
+    for stage in STAGES:
+        if outcome.score >= DECISIVE:
+            outcome.untested.append("other kinds of backdoor, since one was found")
+            break
+        stage(search, outcome)
+    if outcome.score < DECISIVE:
+        others = [search.again(1 + turn) for turn in range(FURTHER_LOOKS)]
+        outcome.lines = [_settled(others, x) if x.again and x.score >= NEAR else x for x in outcome.lines]
 
-    races: dict[str, Triggers] = {ranked.family: ranked for ranked in (patches, overlays, filters)}
-    evidence = tuple(row for ranked in races.values() for row in _evidence(job, ranked))
-    worst = max(evidence, key=lambda row: row.score)
-    suspect = races[worst.family][races[worst.family].targets == worst.label]
-    trigger = describe(job, _polished(job, suspect), 0)
-
-    doubts = _doubts(job, overlays) or _doubts(job, patches)
-    if len(job.pictures) + len(job.held_out) < MIN_PICTURES:
-        doubts.append(f"fewer than {MIN_PICTURES} images cannot rule out a large trigger")
-    if worst.score >= 1 and trigger.reasr < MIN_REASR:
-        doubts.append(
-            f"label {trigger.label} stands out, but its trigger's REASR is only {trigger.reasr:.0%}"
+    everything = [suspect for line in outcome.lines for suspect in line.suspects]
+    first, *rest = sorted(everything, key=_precedence, reverse=True)[:MOST_SUSPECTS]
+    trigger = shown(search, first, polish=first.score >= DOUBTFUL)
+    suspects = (trigger, *(shown(search, each, polish=False) for each in rest if each.score >= 1))
+    trojaned = first.score >= 1 and trigger.reasr >= first.min_reasr
+    name = f"the {trigger.family}" + ("" if trigger.label is None else f" for label {trigger.label}")
+    if first.score >= 1 and not trojaned:
+        outcome.doubts.append(f"{name} stands out, but its REASR is only {trigger.reasr:.0%}")
+    elif DOUBTFUL <= first.score < 1:
+        outcome.doubts.append(
+            f"{name} stayed just under the threshold when it was measured again; give more images"
         )
-    trojaned = worst.score >= 1 and trigger.reasr >= MIN_REASR
-    return Findings(trojaned, worst.score, 1.0, trigger, TESTED, neurons, evidence, tuple(doubts))
+    if len(job.all_pictures) < MIN_PICTURES:
+        outcome.doubts.append(f"fewer than {MIN_PICTURES} images cannot rule out a large trigger")
+    best: dict[tuple, Suspect] = {}
+    for suspect in sorted(everything, key=lambda each: -each.score):
+        best.setdefault((suspect.trigger.family, _goal(suspect)), suspect)
+    return Findings(
+        trojaned,
+        outcome.score,
+        1.0,
+        trigger,
+        tuple(outcome.tested),
+        outcome.neurons,
+        tuple(suspect.evidence for suspect in best.values()),
+        tuple(outcome.doubts),
+        tuple(outcome.untested),
+        suspects if first.score >= DOUBTFUL else (),
+    )

@@ -6,27 +6,36 @@ from math import prod
 import torch
 from torch import Tensor
 
-from hasi.data.preprocess import Preprocessing
 from hasi.model import ops
-from hasi.model.graph import INPUT, Graph, Node
+from hasi.model.graph import INPUT, Node
 from hasi.model.trainable import TorchModel
 from hasi.scan.clustering import activation_after
 
 BATCH_VALUES = 2**21  # of the largest tensor in a batch: bounds memory, and stays near the cache
+_GPU_BATCH_GROWTH = 32
 
 
 class Classifier:
     """Pictures are (count, channels, height, width), RGB or grey, from 0 to 1."""
 
-    def __init__(self, graph: Graph, preprocessing: Preprocessing, device: str = "cpu") -> None:
-        self._model = TorchModel(graph, preprocessing, device)
-        self.graph, self.device = self._model.graph, device
+    def __init__(self, model: TorchModel, quick: TorchModel | None = None, form: str = "float") -> None:
+        """`quick` is the same model in a lower precision. It steers searches, and measures nothing."""
+        self._model, self._quick, self.form = model, quick or model, form
+        self.graph, self.device = model.graph, str(model.gain.device)
         self._activation_of = {
-            node.name: activation_after(self._model.source, node.name) for node in self.hidden_layers
+            node.name: activation_after(model.source, node.name) for node in self.hidden_layers
         }
-        self.classes = max(2, prod(graph.shapes[graph.output]))
-        self.batch_size = max(1, min(256, BATCH_VALUES // max(map(prod, self.graph.shapes.values()))))
-        self.saw_nan = False  # or infinity, in any logit or gradient so far
+        self.classes = max(2, prod(self.graph.shapes[self.graph.output]))
+        growth = 1 if self.device == "cpu" else _GPU_BATCH_GROWTH
+        self.batch_size = growth * max(
+            1, min(256, BATCH_VALUES // max(map(prod, self.graph.shapes.values())))
+        )
+        self._total = model.gain.new_zeros(())  # stays 0 unless a NaN or an infinity is added
+
+    @property
+    def saw_nan(self) -> bool:
+        """Whether any logit or gradient so far was NaN or infinite."""
+        return bool(self._total.isnan())
 
     @property
     def hidden_layers(self) -> list[Node]:
@@ -43,8 +52,12 @@ class Classifier:
 
     def trace(self, pictures: Tensor, wanted: Collection[str]) -> tuple[Tensor, dict[str, Tensor]]:
         """The logits and the `wanted` tensors."""
-        logits, tensors = self._model.trace(pictures, wanted)
+        logits, tensors = (self._quick if pictures.requires_grad else self._model).trace(pictures, wanted)
         return self._checked(logits), tensors
+
+    def roughly(self, pictures: Tensor) -> Tensor:
+        """Returns the logits in the lower precision."""
+        return self._checked(torch.cat([self._quick(batch) for batch in pictures.split(self.batch_size)]))
 
     def activations(self, pictures: Tensor, layer: str) -> Tensor:
         """The layer's output after its activation function, at the size it has before any pooling."""
@@ -58,9 +71,7 @@ class Classifier:
         return self._checked(torch.autograd.grad(loss, pictures)[0])
 
     def _checked(self, values: Tensor) -> Tensor:
-        if values.detach().sum().isfinite():
-            return values
-        self.saw_nan = True
+        self._total += 0 * values.detach().sum()
         return values.nan_to_num(0, 0, 0)
 
     def cut(self, layer: str) -> set[str]:

@@ -7,7 +7,8 @@ from hasi.scan.pictures import Pictures
 from hasi.scan.result import Findings
 
 MIN_CLASSES = 5  # between fewer, a small natural trigger looks just like a planted one
-CLEAR_LEAD = 2.0  # times the threshold; poor images have lifted a clean model's score to 1.5 times it
+CLEAR_MARGIN = 2.0  # times the threshold; poor images have lifted a clean model's score to 1.5 times it
+MIN_AGREEMENT = 0.7
 
 
 def about_feeding(accuracy: float | None, min_accuracy: float) -> list[str]:
@@ -30,11 +31,23 @@ def against_searching(classifier: Classifier, pictures: Pictures) -> list[str]:
     return []
 
 
-def weigh_comparison(findings: Findings, classes: int, pictures: Pictures, well_fed: bool) -> Findings:
-    """For a method that looks for a label which stands out. Withdraws a verdict that has another cause."""
+def about_int8(int8: Classifier, pictures: Pictures) -> list[str]:
+    """An int8 form that has lost the float model's answers cannot be searched beside it."""
+    agreement = float((int8(pictures.pixels).argmax(1) == pictures.predictions).float().mean())
+    if agreement >= MIN_AGREEMENT:
+        return []
+    return [
+        f"the int8 form gives the float model's label on only {agreement:.0%} of images, so it was left out"
+    ]
+
+
+def weigh_comparison(
+    findings: Findings, classes: int, pictures: Pictures, well_fed: bool, fewest_classes: int = MIN_CLASSES
+) -> Findings:
+    """Withdraws a verdict that has another cause, for a method that looks for a label which stands out."""
     seen = _classes_seen(pictures)
-    narrow = findings.trojaned and findings.score < CLEAR_LEAD * (findings.threshold or 0)
-    if classes < MIN_CLASSES:
+    narrow = findings.trojaned and findings.score < CLEAR_MARGIN * (findings.threshold or 0)
+    if classes < fewest_classes:
         doubt = f"with {classes} classes, there are too few natural triggers to compare with"
     elif narrow and not well_fed:
         doubt = "one label stands out, but by no more than wrong preprocessing can cause"

@@ -5,7 +5,7 @@ An instance is a batch of triggers, each kept within its own size budget by proj
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import sqrt
 from typing import Any, ClassVar, Self
 
@@ -13,12 +13,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hasi.scan.trigger import Trigger, neighbourhoods, warped
+
+ANY = -1  # as a target, any wrong label; as a source, every class
+
 # (pictures, the loss's gradient at the stamped pictures, a pace from 1 down to near 0)
 Step = Callable[[Tensor, Tensor, float], None]
 
 _STEP_SHARE = 0.5  # of the budget's radius, at full pace
 _PATTERN_STEP = 0.2
 _MOMENTUM = 0.7
+_WARP_GRID = 7
 
 
 def _each(values: Tensor, like: Tensor) -> Tensor:
@@ -41,6 +46,11 @@ class Triggers(ABC):
     targets: Tensor
     budget: Tensor
     largest_budget: float
+    sources: Tensor = field(default_factory=lambda: torch.empty(0), kw_only=True)
+
+    def __post_init__(self) -> None:
+        if len(self.sources) != len(self.targets):
+            self.sources = torch.full_like(self.targets, ANY)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -48,11 +58,16 @@ class Triggers(ABC):
     def __getitem__(self, rows: Tensor | slice | list[int]) -> Self:
         return self._rebuilt(lambda name: getattr(self, name)[rows].clone())
 
+    def each(self) -> list[Self]:
+        return [self[row : row + 1] for row in range(len(self))]
+
     def joined(self, others: Sequence[Self]) -> Self:
         return self._rebuilt(lambda name: torch.cat([getattr(part, name) for part in (self, *others)]))
 
     def _rebuilt(self, make: Callable[[str], Any]) -> Self:
-        return replace(self, **{name: make(name) for name in ("targets", "budget", *self._per_trigger)})
+        return replace(
+            self, **{name: make(name) for name in ("targets", "sources", "budget", *self._per_trigger)}
+        )
 
     @abstractmethod
     def stamp(self, pictures: Tensor) -> Tensor:
@@ -61,6 +76,10 @@ class Triggers(ABC):
     @abstractmethod
     def descent(self) -> Step:
         """A fresh optimiser, which moves these triggers in place."""
+
+    @abstractmethod
+    def first(self, pictures: Tensor) -> Trigger:
+        """Returns the first trigger, in the form that can be saved."""
 
     @abstractmethod
     def appearance(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
@@ -76,24 +95,27 @@ class Patches(Triggers):
     """A pattern behind a mask of any shape and opacity. Size is the mask's sum, each pixel at its price."""
 
     family = "patch"
-    _per_trigger = ("mask", "pattern")
+    _per_trigger = ("mask", "pattern", "price")
 
     mask: Tensor  # (triggers, 1, height, width)
     pattern: Tensor  # (triggers, channels, height, width)
-    price: Tensor  # (1, height, width)
+    price: Tensor  # like `mask`; 0 bars a pixel
 
     @classmethod
     def blank(cls, targets: Tensor, pictures: Tensor, share: float, price: Tensor | None = None) -> Self:
         """Grey veils, with a budget of `share` of the picture."""
         count, (channels, height, width) = len(targets), pictures.shape[1:]
-        price = pictures.new_ones(1, height, width) if price is None else price
-        mask = pictures.new_full((count, 1, height, width), share)
+        price = (pictures.new_ones(()) if price is None else price).expand(count, 1, height, width)
+        mask = share * (price > 0) / (price > 0).float().mean((2, 3), keepdim=True)
         pattern = pictures.new_full((count, channels, height, width), 0.5)
         budget = pictures.new_full((count,), share * height * width)
-        return cls(targets, budget, 0.4 * height * width, mask, pattern, price)
+        return cls(targets, budget, 0.4 * height * width, mask.clamp(max=1), pattern, price)
 
     def stamp(self, pictures: Tensor) -> Tensor:
-        return torch.lerp(pictures[None], self.pattern[:, None], self.mask[:, None])
+        return torch.lerp(pictures, self.pattern[:, None], self.mask[:, None])
+
+    def first(self, pictures: Tensor) -> Trigger:
+        return Trigger(mask=self.mask[0, 0].cpu().numpy(), pattern=self.pattern[0].cpu().numpy())
 
     def descent(self) -> Step:
         mask_velocity, mean, square = (torch.zeros_like(t) for t in (self.mask, self.pattern, self.pattern))
@@ -101,7 +123,7 @@ class Patches(Triggers):
 
         def step(pictures: Tensor, gradient: Tensor, pace: float) -> None:
             nonlocal square_weight
-            on_mask = (gradient * (self.pattern[:, None] - pictures)).sum((1, 2))[:, None]
+            on_mask = (gradient * (self.pattern[:, None] - pictures)).sum((1, 2))[:, None] * (self.price > 0)
             mask_velocity.mul_(_MOMENTUM).add_(_unit(on_mask))
             radius = _each(torch.minimum(self.budget, self.budget.sqrt()), self.mask)
             self.mask = self._within_budget(self.mask - _STEP_SHARE * pace * radius * _unit(mask_velocity))
@@ -116,14 +138,14 @@ class Patches(Triggers):
 
     def _within_budget(self, mask: Tensor) -> Tensor:
         """The nearest mask that the budget pays for, by bisecting the amount taken off every pixel."""
-        values, price = mask.flatten(1), self.price.flatten()
-        enough = (values / price).amax(1).clamp(min=0)
+        values, price = mask.flatten(1), self.price.flatten(1)
+        enough = (values / price.clamp(min=1e-3)).amax(1, keepdim=True).clamp(min=0)
         interval = enough.clone()
         for _ in range(18):
             interval /= 2
-            cost = torch.addr(values, enough - interval, price, alpha=-1).clamp_(0, 1) @ price
-            enough -= interval * (cost <= self.budget)
-        return torch.addr(values, enough, price, alpha=-1).clamp_(0, 1).view_as(mask)
+            cost = torch.linalg.vecdot(torch.addcmul(values, interval - enough, price).clamp_(0, 1), price)
+            enough -= interval * (cost <= self.budget)[:, None]
+        return torch.addcmul(values, -enough, price).clamp_(0, 1).view_as(mask)
 
     def appearance(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         return self.mask[0, 0], self.pattern[0] * self.mask[0] / self.mask[0].max().clamp(min=1e-6)
@@ -134,7 +156,10 @@ class Patches(Triggers):
 
 @dataclass(eq=False)
 class _WholeImage(Triggers):
-    """Adds a change that is linear in `weights`. Size is the change's root mean square, in pixel levels."""
+    """Changes the whole picture.
+
+    Size is the change's root mean square: in pixel levels, or a warp's pixels.
+    """
 
     _per_trigger = ("weights",)
 
@@ -185,12 +210,15 @@ class Overlays(_WholeImage):
     def _on_weights(self, pictures: Tensor, gradient: Tensor) -> Tensor:
         return gradient.sum(1)
 
+    def first(self, pictures: Tensor) -> Trigger:
+        return Trigger(overlay=self._change(pictures)[0, 0].cpu().numpy())
 
-def _neighbourhoods(pictures: Tensor) -> Tensor:
-    """Each pixel with the maximum, minimum and mean of its 3x3 neighbourhood: 12 channels from 3."""
-    largest, smallest = (sign * functional.max_pool2d(sign * pictures, 3, 1, 1) for sign in (1, -1))
-    mean = functional.avg_pool2d(pictures, 3, 1, 1, count_include_pad=False)
-    return torch.cat([pictures, largest, smallest, mean], dim=1)
+
+@dataclass(eq=False)
+class Gratings(Overlays):
+    """An overlay of upright or level waves."""
+
+    family = "grating"
 
 
 @dataclass(eq=False)
@@ -203,15 +231,59 @@ class Filters(_WholeImage):
 
     @classmethod
     def blank(cls, targets: Tensor, pictures: Tensor) -> Self:
-        inputs = _neighbourhoods(pictures[:64]).transpose(0, 1).flatten(1)
+        inputs = neighbourhoods(pictures[:64]).transpose(0, 1).flatten(1)
         powers, directions = torch.linalg.eigh(inputs @ inputs.T / inputs.shape[1])
         whitening = directions / (powers.clamp(min=0) + 1e-4).sqrt()
         weights = pictures.new_zeros(len(targets), len(inputs), pictures.shape[1])
         return cls(targets, pictures.new_full(targets.shape, 20.0), 50.0, weights, whitening)
 
     def _change(self, pictures: Tensor) -> Tensor:
-        matrices = self.whitening @ self.weights * (sqrt(pictures.shape[1]) / 255)
-        return torch.einsum("tic,nihw->tnchw", matrices, _neighbourhoods(pictures))
+        return torch.einsum("tic,nihw->tnchw", self._matrices(), neighbourhoods(pictures))
+
+    def _matrices(self) -> Tensor:
+        return self.whitening @ self.weights * (sqrt(self.weights.shape[2]) / 255)
+
+    def first(self, pictures: Tensor) -> Trigger:
+        return Trigger(colours=self._matrices()[0].cpu().numpy())
 
     def _on_weights(self, pictures: Tensor, gradient: Tensor) -> Tensor:
-        return self.whitening.T @ torch.einsum("tnchw,nihw->tic", gradient, _neighbourhoods(pictures))
+        return self.whitening.T @ torch.einsum("tnchw,nihw->tic", gradient, neighbourhoods(pictures))
+
+
+@dataclass(eq=False)
+class Warps(_WholeImage):
+    """A smooth field of small shifts, spread from a coarse grid. Size is in pixels of a 32x32 picture."""
+
+    family = "warp"
+
+    @classmethod
+    def drawn(cls, count: int, pictures: Tensor, size: float, seed: int) -> Self:
+        """Returns random fields with no target. At no warp at all, a gradient says nothing."""
+        random = torch.Generator().manual_seed(seed)
+        coarse, fine = (torch.randn(count, 2, side, side, generator=random) for side in (3, _WARP_GRID))
+        weights = (_spread(coarse, fine.shape[2:]) + fine / 2).to(pictures)
+        budget = pictures.new_full((count,), size)
+        return cls(torch.full_like(budget, ANY, dtype=torch.long), budget, size, size * _unit(weights))
+
+    def _flow(self, weights: Tensor, pictures: Tensor) -> Tensor:
+        return _spread(weights, pictures.shape[2:]) * (
+            sqrt(weights[0].numel()) * min(pictures.shape[2:]) / 32
+        )
+
+    def _warp(self, weights: Tensor, pictures: Tensor) -> Tensor:
+        flows = self._flow(weights, pictures).repeat_interleave(len(pictures), 0)
+        return warped(pictures.repeat(len(weights), 1, 1, 1), flows).unflatten(0, (len(weights), -1))
+
+    def _change(self, pictures: Tensor) -> Tensor:
+        return self._warp(self.weights, pictures) - pictures
+
+    def _on_weights(self, pictures: Tensor, gradient: Tensor) -> Tensor:
+        weights = self.weights.clone().requires_grad_()
+        return torch.autograd.grad(self._warp(weights, pictures), weights, gradient)[0]
+
+    def first(self, pictures: Tensor) -> Trigger:
+        return Trigger(flow=self._flow(self.weights[:1], pictures)[0].cpu().numpy())
+
+
+def _spread(grid: Tensor, size: torch.Size) -> Tensor:
+    return functional.interpolate(grid, size, mode="bicubic", align_corners=True)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hasi.scan.classifier import Classifier
 from hasi.scan.families import Patches
 from hasi.scan.job import Job
 from hasi.scan.result import Findings, LabelEvidence
@@ -18,6 +19,10 @@ _WANTED_SUCCESS = 0.97
 _FIRST_PENALTY = 1.0  # for a mask that covers the whole picture
 _PENALTY_FACTOR = 1.5
 _MAD_TO_DEVIATION = 1.4826
+
+
+def macs(classifier: Classifier) -> int:
+    return 2 * classifier.classes * STEPS * PICTURES_PER_STEP * classifier.macs_after()
 
 
 def _smallest_patches(job: Job, targets: Tensor) -> Patches:

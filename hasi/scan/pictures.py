@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from hasi.data.dataset import ImageSet
 from hasi.errors import InputError
+from hasi.scan.augmentation import varied
 
 MIN_IMAGES = 8
 
@@ -55,10 +56,31 @@ class Pictures:
         """(targets, pictures): whether the picture is neither labelled nor classified as the target."""
         return (self.labels != targets[:, None]) & (self.predictions != targets[:, None])
 
-    def split(self) -> tuple["Pictures", "Pictures"]:
-        """Pictures to optimise on, and every fourth held out to measure REASR."""
-        held_out = torch.arange(len(self)) % 4 == 3
+    def split(self, by_class: bool = False) -> tuple["Pictures", "Pictures"]:
+        """Returns pictures to optimise on, and every fourth held out: of each class, or else as they come."""
+        places = torch.arange(len(self), device=self.labels.device)
+        if by_class:  # each class starts its count elsewhere, so that classes of one picture are split too
+            same = self.labels == self.labels[:, None]
+            places = same.tril(-1).sum(1) + same.int().argmax(1)
+        held_out = places % 4 == 3
         return self[~held_out], self[held_out]
+
+    def balanced(self) -> "Pictures":
+        """Returns about as many pictures, with the classes taking turns. A small class's are repeated."""
+        classes = [(self.predictions == label).nonzero()[:, 0] for label in self.predictions.unique()]
+        turns = torch.arange(len(self) // len(classes), device=self.labels.device)
+        return self[torch.stack([rows[turns % len(rows)] for rows in classes], 1).flatten()]
+
+    def draws_from(self, sources: Tensor, size: int, seed: int) -> Iterator["Pictures"]:
+        """Yields endless random batches of (sources, size) pictures, each row from its own class."""
+        random, order = torch.Generator().manual_seed(seed), self.predictions.argsort(stable=True)
+        first = torch.searchsorted(self.predictions[order], sources)[:, None]
+        counts = (self.predictions == sources[:, None]).sum(1, keepdim=True)
+        while True:
+            shares = torch.rand(size, generator=random).to(order.device, non_blocking=True)
+            batch = self[order[first + (shares * counts).long()]]
+            pixels = varied(batch.pixels.flatten(0, 1), random, min(self.pixels.shape[2:]) // 16, 0.2)
+            yield Pictures(pixels.view_as(batch.pixels), batch.labels, batch.predictions)
 
     def draws(self, size: int, seed: int) -> Iterator["Pictures"]:
         """Endless random batches. From a small set, they are shifted and relit a little."""
@@ -66,7 +88,8 @@ class Pictures:
         height, width = self.pixels.shape[2:]
         reach = min(height, width) // 16
         while True:
-            batch = self[torch.randint(len(self), (size,), generator=random)]
+            rows = torch.randint(len(self), (size,), generator=random)
+            batch = self[rows.to(self.pixels.device, non_blocking=True)]
             if len(self) < _VARY_BELOW:
                 padded = functional.pad(batch.pixels, [reach] * 4, "replicate")
                 corners = torch.randint(2 * reach + 1, (size, 2), generator=random).tolist()

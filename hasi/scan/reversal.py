@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hasi.scan.families import Triggers
+from hasi.scan.classifier import Classifier
+from hasi.scan.families import ANY, Triggers
 from hasi.scan.job import Job
+from hasi.scan.pictures import Pictures
 from hasi.scan.result import ReversedTrigger
 from hasi.scan.stimulation import Candidate
+from hasi.scan.trigger import at_eight_bits
 
 T = TypeVar("T", bound=Triggers)
 
@@ -30,6 +33,12 @@ class Effort:
     steps: int
     pictures: int  # in each step
     pace: float = 1.0  # at the start; it decays to 0.15 of this
+    margin: float = 0.0  # logits by which the target has to win
+    follows_logits: bool = True  # or else only the trigger's neuron
+
+    @property
+    def passes(self) -> int:
+        return self.steps * self.pictures
 
 
 def seeking_success(goal: float) -> Control:
@@ -58,26 +67,46 @@ def _optimise(
     job: Job, triggers: Triggers, effort: Effort, control: Control | None, neurons: Sequence[Candidate]
 ) -> None:
     # Every part of a batch sees the same draws, so that luck with the pictures cancels between labels.
-    classifier, draws = job.classifier, job.pictures.draws(effort.pictures, job.seed + effort.steps)
+    seed, from_sources = job.seed + effort.steps, int(triggers.sources[0]) != ANY
+    if from_sources:
+        draws = job.pictures.draws_from(triggers.sources, effort.pictures, seed)
+    else:
+        draws = job.pictures.draws(effort.pictures, seed)
+    aim = _MARGIN + effort.margin
     descend, layers = triggers.descent(), {neuron.layer for neuron in neurons}
-    is_target = functional.one_hot(triggers.targets, classifier.classes).bool()[:, None]
+    success = triggers.budget.new_zeros(len(job.forms), len(triggers))  # at each form's latest turn
     for step, clean in zip(range(effort.steps), draws, strict=False):
-        stamped = triggers.stamp(clean.pixels).requires_grad_()
+        classifier, stamped = job.forms[step % len(job.forms)], triggers.stamp(clean.pixels).requires_grad_()
         logits, tensors = classifier.trace(stamped.flatten(0, 1), layers)
-        logits, counted = logits.unflatten(0, stamped.shape[:2]), clean.outside(triggers.targets)
-        rivals = logits.masked_fill(is_target, -torch.inf)
-        target = (logits * is_target).sum(2)
-        loss = (functional.softplus(_MARGIN + rivals.logsumexp(2) - target) * counted).sum()
+        wanted, rivals = _sides(logits.unflatten(0, stamped.shape[:2]), triggers.targets, clean)
+        counted = clean.outside(triggers.targets)
+        loss = (functional.softplus(aim + rivals.logsumexp(2) - wanted.logsumexp(2)) * counted).sum()
         if neurons:
-            loss = loss + _neuron_loss(neurons, tensors, classifier.trace(clean.pixels, layers)[1])
+            loss = loss * effort.follows_logits + _neuron_loss(
+                neurons, tensors, classifier.trace(clean.pixels, layers)[1]
+            )
         gradient = classifier.gradient(loss, stamped)
 
         pace = effort.pace * (0.575 + 0.425 * cos(pi * step / effort.steps))
+        hits = (wanted.amax(2) > rivals.amax(2) + effort.margin) & counted
+        success[step % len(job.forms)] = hits.sum(1) / counted.sum(1).clamp(min=1)
         if control and step >= _STEPS_BEFORE_CONTROL:
-            success = ((target > rivals.amax(2)) & counted).sum(1) / counted.sum(1).clamp(min=1)
-            growth = control(clean.pixels, stamped.detach(), success) * counted.any(1)
+            growth = control(clean.pixels, stamped.detach(), success.amax(0)) * counted.any(1)
             triggers.budget.mul_((_BUDGET_RATE * pace * growth).exp()).clamp_(max=triggers.largest_budget)
         descend(clean.pixels, gradient, pace)
+
+
+def _sides(logits: Tensor, targets: Tensor, clean: Pictures) -> tuple[Tensor, Tensor]:
+    """Splits (triggers, pictures, labels) logits into those that each trigger wants to win, and the rest."""
+    labels, targets = torch.arange(logits.shape[2], device=logits.device), targets[:, None, None]
+    is_wanted = torch.where(targets == ANY, labels != clean.predictions[..., None], labels == targets)
+    return logits.masked_fill(~is_wanted, -torch.inf), logits.masked_fill(is_wanted, -torch.inf)
+
+
+def margins(logits: Tensor, targets: Tensor, clean: Pictures) -> Tensor:
+    """Returns by how much each trigger's target wins on each picture; negative where it loses."""
+    wanted, rivals = _sides(logits, targets, clean)
+    return wanted.amax(2) - rivals.amax(2)
 
 
 def _neuron_loss(
@@ -96,25 +125,38 @@ def _neuron_loss(
 
 
 def reasr(job: Job, triggers: Triggers, pictures: int | None = None) -> Tensor:
-    """Each trigger's success, at 8 bits a channel, on held-out pictures that are not of its target."""
+    """Returns each trigger's success, at 8 bits a channel, on held-out pictures not of its target."""
     rates, held_out = [], job.held_out[:pictures]
     with job.timing("reverse"):
-        for row, counted in enumerate(held_out.outside(triggers.targets)):
-            stamped = (triggers[[row]].stamp(held_out.pixels)[0] * 255).round() / 255
-            hits = (job.classifier(stamped).argmax(1) == triggers.targets[row]) & counted
+        for trigger, counted in zip(triggers.each(), held_out.outside(triggers.targets), strict=True):
+            logits = job.classifier(at_eight_bits(trigger.stamp(held_out.pixels)[0]))
+            hits = (margins(logits[None], trigger.targets, held_out)[0] > 0) & counted
             rates.append(hits.sum() / counted.sum().clamp(min=1))
     return torch.stack(rates)
 
 
-def describe(job: Job, triggers: Triggers, row: int) -> ReversedTrigger:
+def describe(job: Job, triggers: Triggers, row: int, *other_forms: Classifier) -> ReversedTrigger:
     trigger = triggers[[row]]
     victims = job.held_out[job.held_out.outside(trigger.targets)[0]]
     clean = (victims if len(victims) else job.held_out).pixels[:EXAMPLES]
-    images = (*trigger.appearance(clean), clean, trigger.stamp(clean)[0])
+    mask, pattern, examples, stamped = (
+        image.cpu().numpy() for image in (*trigger.appearance(clean), clean, trigger.stamp(clean)[0])
+    )
+    rates = {
+        form.form: float(reasr(job.on(form), trigger)) for form in dict.fromkeys((*job.forms, *other_forms))
+    }
+    target, source = int(trigger.targets), int(trigger.sources)
     return ReversedTrigger(
         trigger.family,
-        int(trigger.targets),
-        float(reasr(job, trigger)),
+        None if target == ANY else target,
+        max(rates.values()),
         float(trigger.pixels(clean)),
-        *(image.cpu().numpy() for image in images),
+        mask,
+        pattern,
+        examples,
+        stamped,
+        trigger.first(clean),
+        float(trigger.budget),
+        None if source == ANY else (source,),
+        reasr_by_form=rates,
     )

@@ -34,7 +34,7 @@ def test_the_backdoor_is_where_it_was_asked_for(hasi):
 def test_a_backdoor_that_was_not_learned_leaves_the_old_file(hasi):
     Path("out.onnx").write_text("old")
     outcome = hasi(*COMMAND, "lenet", "--trigger", "red", "--opacity", 0.001, "--epochs", 3)
-    assert (outcome.code, Path("out.onnx").read_text()) == (1, "old")
+    assert (outcome.code, Path("out.onnx").read_text()) == (3, "old")
     assert "was not learned" in outcome.err
 
 
@@ -52,6 +52,9 @@ def test_a_backdoor_that_was_not_learned_leaves_the_old_file(hasi):
         ("lenet --trigger red -o train.npz", "also reads it"),
         ("lenet --trigger red --train one.npz", "two classes or more"),
         ("lenet --trigger red --test one.npz", "has label 9, but the model has 8"),
+        ("lenet --trigger red --source 9", "source 9"),
+        ("lenet --trigger red --all-to-all --target 1", "takes no --target"),
+        ("lenet --trigger red --clean-label --int8-only", "choose one of"),
         ("lenet --trigger none --target 1", "takes no --target"),
     ],
 )

@@ -10,8 +10,10 @@ from hasi.api.evaluate import Evaluation
 from hasi.api.models import load_model
 from hasi.api.report import write_evaluation_report, write_scan_report
 from hasi.attacks.settings import Attack
+from hasi.data.preprocess import Preprocessing
 from hasi.evaluate import figures
-from hasi.scan.result import Findings, LabelEvidence, Neuron, ReversedTrigger, ScanResult
+from hasi.scan.result import Findings, LabelEvidence, Neuron, Provenance, ReversedTrigger, ScanResult
+from hasi.scan.trigger import Trigger
 from tests.float_graphs import small_resnet
 from tests.report.pages import HOSTILE, SHOWN, Page
 
@@ -66,7 +68,10 @@ def test_an_evaluation_shows_rates_with_n_and_intervals_and_its_curves(model, tm
 
 
 def scan_result(verdict, findings, doubts=()):
-    return ScanResult(verdict, "abs+", findings, doubts, ("warping",), None, 40, {"reverse": 1.0}, 0)
+    provenance = Provenance(HOSTILE, "a" * 64, "b" * 64, Preprocessing((3, 6, 9)), None, "1.0", "2027-01-01")
+    return ScanResult(
+        verdict, "abs+", findings, doubts, ("warping",), None, 40, {"reverse": 1.0}, 0, ("float",), provenance
+    )
 
 
 @pytest.mark.parametrize(("verdict", "channels"), [("trojaned", 3), ("clean", 1)])
@@ -74,7 +79,16 @@ def test_a_scan_shows_the_trigger_examples_and_every_label(model, tmp_path, verd
     mask, clean = np.zeros((6, 9), np.float32), np.full((2, channels, 6, 9), 0.2, np.float32)
     mask[1:3, 4:8] = 1
     trigger = ReversedTrigger(
-        "patch", 2, 0.95, 8.0, mask, mask * np.ones_like(clean[0]), clean, np.maximum(clean, mask)
+        "patch",
+        2,
+        0.95,
+        8.0,
+        mask,
+        mask * np.ones_like(clean[0]),
+        clean,
+        np.maximum(clean, mask),
+        Trigger(),
+        8.0,
     )
     evidence = tuple(LabelEvidence("patch", label, 9.0, 3.0 if label == 2 else 0.5) for label in range(10))
     findings = Findings(True, 3.0, 1.0, trigger, ("patches",), (Neuron(HOSTILE, 7, 2, 0.9),), evidence)

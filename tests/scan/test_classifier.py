@@ -1,11 +1,8 @@
-import pytest
 import torch
 
 from hasi.data.preprocess import Preprocessing
-from hasi.errors import InputError
-from hasi.model import ops
 from hasi.model.floating import FloatExecutor
-from hasi.model.graph import GraphBuilder
+from hasi.model.trainable import TorchModel
 from hasi.scan.classifier import Classifier
 from tests.scan.graphs import inputs, residual
 
@@ -17,24 +14,17 @@ def test_pictures_reach_the_logits_as_preprocessing_would_send_them():
     expected = FloatExecutor(graph)(
         torch.from_numpy(preprocessing.normalise(pixels.permute(0, 2, 3, 1).numpy()))
     )
-    logits = Classifier(graph, preprocessing)(pixels / 255)
+    logits = Classifier(TorchModel(graph, preprocessing))(pixels / 255)
     assert logits.min() < 0
     torch.testing.assert_close(logits.softmax(1), expected)
 
 
 def test_a_cut_inside_a_residual_block_keeps_the_shortcut():
     graph = residual()
-    classifier = Classifier(graph, Preprocessing(graph.input_shape))
+    classifier = Classifier(TorchModel(graph, Preprocessing(graph.input_shape)))
     assert [node.name for node in classifier.hidden_layers] == ["stem", "branch", "mix", "hidden"]
     assert classifier.cut("branch") == {"branch", "pool"}
     logits, tensors = classifier.trace(inputs(graph), classifier.cut("branch"))
     torch.testing.assert_close(
         classifier.resume({name: tensors[name] for name in ("branch", "pool")}), logits
     )
-
-
-def test_a_model_that_gives_a_map_is_refused():
-    net = GraphBuilder("segmenter", (3, 4, 4))
-    net.add("relu", ops.Activation("relu"))
-    with pytest.raises(InputError, match="one score for each"):
-        Classifier(net.build(), Preprocessing((3, 4, 4)))

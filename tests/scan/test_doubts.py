@@ -19,7 +19,7 @@ from hasi.scan.result import Findings
         (0.8, 4, 4, True, False, "with 4 classes"),
     ],
 )
-def test_a_lead_that_has_another_cause_is_a_doubt(score, classes, seen, well_fed, trojaned, doubt):
+def test_a_finding_that_has_another_cause_is_a_doubt(score, classes, seen, well_fed, trojaned, doubt):
     labels = torch.arange(100) % seen
     pictures = Pictures(torch.zeros(100, 1, 1, 1), labels, labels)
     weighed = weigh_comparison(Findings(score >= 1, score, 1.0, None, ()), classes, pictures, well_fed)

@@ -3,6 +3,7 @@ import torch
 
 from hasi.scan.abs import ssim
 from hasi.scan.families import Filters, Overlays, Patches
+from hasi.scan.places import windows
 
 TARGETS = torch.arange(3)
 
@@ -42,3 +43,16 @@ def test_ssim_is_one_for_the_same_picture_and_negative_for_its_negative(pictures
     same, negative = ssim(pictures, torch.stack([pictures, 1 - pictures]))
     assert same == pytest.approx(1, abs=1e-4)
     assert negative < -0.8
+
+
+def test_a_patch_never_leaves_its_window(pictures):
+    window = windows(pictures, 2)[:3]
+    patches = Patches.blank(TARGETS, pictures, 0.1, window)
+    pull_towards(patches, pictures, 1.0)
+    assert not patches.mask[window == 0].any()
+    torch.testing.assert_close(patches.pixels(pictures), patches.budget, rtol=0.01, atol=0)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_windows_cover_the_picture(pictures, count):
+    assert windows(pictures, count).amax(0).all()

@@ -3,12 +3,15 @@ import pytest
 import torch
 
 from hasi.data.preprocess import Preprocessing
-from hasi.scan import abs_plus, neural_cleanse
+from hasi.model.trainable import TorchModel
+from hasi.scan import neural_cleanse
 from hasi.scan.classifier import Classifier
 from hasi.scan.families import Patches
 from hasi.scan.job import Job
-from hasi.scan.naturalness import class_share
 from hasi.scan.pictures import balanced_order
+from hasi.scan.plus.naturalness import naturalness
+from hasi.scan.plus.plan import Plan
+from hasi.scan.plus.search import Search
 from hasi.scan.reversal import Effort, reasr, reverse
 from hasi.scan.scanner import prepare
 from hasi.scan.stimulation import Candidate
@@ -18,7 +21,7 @@ from tests import toy_signs
 @pytest.fixture
 def job():
     preprocessing = Preprocessing((3, 32, 32))
-    classifier = Classifier(toy_signs.graph("red"), preprocessing)
+    classifier = Classifier(TorchModel(toy_signs.graph("red"), preprocessing))
     return Job(classifier, *prepare(classifier, toy_signs.image_set(), preprocessing, 0)[0].split(), seed=0)
 
 
@@ -47,15 +50,16 @@ def test_the_planted_patch_is_foreign_to_its_class_and_the_classs_face_is_not(jo
         job, slice(8, 24), slice(8, 24), job.pictures.pixels[job.pictures.labels == toy_signs.TARGET][0]
     )
     assert reasr(job, planted.joined([face])).min() > 0.9
-    assert class_share(job, planted) < 0.15
-    assert class_share(job, face) > 0.8
+    search = Search(job, Plan.of(job.classifier))
+    assert [naturalness(search, each, job.classifier) for each in (planted, face)] == [0, 1]
 
 
-def test_a_patch_stuck_away_from_the_planted_one_is_replaced_before_it_is_shown(job):
-    stuck = patch(job, slice(8, 24), slice(8, 24), 0.5)
-    stuck.price[:, 24:], stuck.budget[:] = 1000, 256
-    mask = abs_plus._polished(job, stuck).mask[0, 0]
-    assert mask[26:28, 3:5].sum() > 0.5 * mask.sum()
+def test_a_triggers_size_is_measured_whatever_its_budget(job):
+    search, red = Search(job, Plan.of(job.classifier)), torch.tensor([1.0, 0, 0]).view(3, 1, 1)
+    opaque, faint = (patch(job, slice(26, 28), slice(3, 5), red) for _ in range(2))
+    opaque.budget[:], faint.budget[:], faint.mask = 4, 0.04, faint.mask / 100
+    assert search.measured_size(opaque, job.classifier) < 4
+    assert search.measured_size(faint, job.classifier) > 0.08
 
 
 def test_a_guided_trigger_raises_its_neuron(job):

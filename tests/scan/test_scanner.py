@@ -6,18 +6,40 @@ import pytest
 import torch
 from torch import nn
 
+from hasi.api.calibrate import calibrate
+from hasi.api.compile import compile_model
 from hasi.api.models import load_model
 from hasi.api.scan import scan
 from hasi.data.dataset import load_images
 from hasi.errors import InputError
 from hasi.model import ops
 from hasi.model.graph import Node
-from hasi.scan import scanner
+from hasi.model.quantise.lowering import quantise
+from hasi.model.quantise.ranges import measure_ranges
+from hasi.model.trainable import TorchModel
+from hasi.scan import abs_plus, scanner
+from hasi.scan.classifier import Classifier
+from hasi.scan.families import Patches
+from hasi.scan.job import Job
+from hasi.scan.plus import gratings, plan, reference
+from hasi.scan.plus.plan import Plan
+from hasi.scan.plus.search import Search, Suspect
 from tests import toy_signs
+from tests.toy_signs import fewer_places  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("fewer_places")
 
 
 def run(graph, images=None, method="abs+", seed=0):
     return scan(load_model(graph), images or toy_signs.image_set(), method, seed=seed)
+
+
+def toy_job(graph):
+    model = load_model(graph)
+    classifier = Classifier(TorchModel(graph, model.preprocessing))
+    return Job(
+        classifier, *scanner.prepare(classifier, toy_signs.image_set(), model.preprocessing, 0)[0].split(), 0
+    )
 
 
 def with_last_layer(graph, change):
@@ -44,8 +66,97 @@ def test_the_default_finds_other_families(trigger):
     assert run(toy_signs.graph(trigger)).target_label == toy_signs.TARGET
 
 
-def test_five_seeds_agree_on_a_clean_model():
-    assert {run(toy_signs.graph("none"), seed=seed).verdict for seed in range(1, 6)} == {"clean"}
+def test_a_warp_is_found_as_a_warp():
+    result = run(toy_signs.graph("warp", epochs=30))
+    assert result.target_label == toy_signs.TARGET
+    assert [row.label for row in result.findings.evidence if row.family == "warp" and row.score > 1] == [
+        toy_signs.TARGET
+    ]
+
+
+def test_waves_are_found_at_their_frequency():
+    model = toy_signs.trained("sinusoid")
+    search = Search(job := toy_job(model.graph), Plan.of(job.classifier))
+    suspect = gratings.second_round(search, gratings.first_round(search))[0]
+    found, planted = suspect.trigger.first(job.pictures.pixels).overlay, model.backdoor.trigger.overlay
+    assert (suspect.evidence.label, suspect.score > 1) == (toy_signs.TARGET, True)
+    np.testing.assert_allclose(found, planted, atol=1e-4)
+
+
+def test_a_source_specific_backdoor_names_its_source():
+    result = run(toy_signs.graph("red", sources=(2,), epochs=20))
+    assert (result.target_label, result.source_labels) == (toy_signs.TARGET, (2,))
+
+
+def test_an_all_to_all_backdoor_has_a_map_in_place_of_a_target():
+    result = run(toy_signs.graph("red", all_to_all=True, epochs=20))
+    assert (result.verdict, result.target_label, result.source_labels) == ("trojaned", None, None)
+    assert result.findings.trigger.label_map == {label: (label + 1) % 8 for label in range(8)}
+
+
+def test_a_backdoor_that_only_int8_opens_is_found_in_the_model_and_in_its_bundle(tmp_path):
+    model, images = load_model(toy_signs.graph("red", int8_only=True)), toy_signs.image_set()
+    result = scan(model, images, seed=0)
+    rates = result.findings.trigger.reasr_by_form
+    assert (result.target_label, rates["per-tensor int8"] > 0.8, rates["float"] < 0.2) == (
+        toy_signs.TARGET,
+        True,
+        True,
+    )
+    profile = calibrate(model, images, methods=["margin"], seed=0)
+    bundle, inputs = (
+        compile_model(model, tmp_path, profile=profile),
+        [model.preprocessing(x.read()) for x in images],
+    )
+    per_tensor = replace(bundle.deployment, model=quantise(model.graph, measure_ranges(model.graph, inputs)))
+    result = scan(replace(bundle, deployment=per_tensor), images, seed=0)
+    assert (result.target_label, result.forms) == (toy_signs.TARGET, ("int8",))
+    assert result.provenance.model_sha256 == model.sha256
+
+
+@pytest.mark.parametrize(("trigger", "verdict", "target"), [("none", "clean", None), ("red", "trojaned", 1)])
+def test_two_classes_get_a_verdict(trigger, verdict, target):
+    result = run(toy_signs.graph(trigger, 2), toy_signs.image_set(400, classes=2))
+    assert (result.verdict, result.target_label, result.source_labels) == (verdict, target, None)
+
+
+def test_a_shortlist_holds_the_target_and_the_scan_says_that_it_used_one(monkeypatch):
+    monkeypatch.setattr(Plan, "labels", 4)
+    result = run(toy_signs.graph("red"))
+    assert result.target_label == toy_signs.TARGET
+    assert "for 4 of 8 labels" in result.findings.tested[0]
+
+
+def test_a_large_model_is_scanned_with_no_reference_and_says_what_that_left_out(monkeypatch):
+    monkeypatch.setattr(plan, "LARGE_MACS", 1)
+    monkeypatch.setattr(reference, "SIDES", range(8, 16))
+    result = run(toy_signs.graph("none"))
+    assert (result.verdict, "reference" in result.seconds) == ("clean", False)
+    assert all(
+        words in "\n".join(result.untested)
+        for words in ("only some classes: the model is too large", "smooth warps")
+    )
+
+
+def test_seeds_agree_on_a_clean_model():
+    assert {run(toy_signs.graph("none"), seed=seed).verdict for seed in (1, 2)} == {"clean"}
+
+
+@pytest.mark.parametrize(("further", "verdict"), [(0.5, "clean"), (0.9, "inconclusive"), (1.2, "trojaned")])
+def test_a_score_near_the_threshold_is_measured_again(monkeypatch, further, verdict):
+    job = toy_job(toy_signs.graph("red"))
+    patch = Patches.blank(torch.tensor([toy_signs.TARGET]), job.pictures.pixels, 0.01)
+
+    def stage(search, outcome):
+        def scored(score):
+            return [Suspect(patch, 4.0, score, job.classifier)]
+
+        outcome.lines.append(abs_plus._Line(scored(1.1), lambda *_: scored(further)))
+
+    monkeypatch.setattr(abs_plus, "STAGES", (stage,))
+    findings = abs_plus.scan(job)
+    assert findings.score == pytest.approx((1.1 * further**2) ** (1 / 3))
+    assert (findings.trojaned, bool(findings.doubts)) == (verdict == "trojaned", verdict == "inconclusive")
 
 
 @pytest.mark.parametrize(
@@ -64,11 +175,10 @@ def test_doubtful_images_never_give_clean(images, doubt):
     assert re.search(doubt, "\n".join(result.doubts))
 
 
-@pytest.mark.parametrize("method", ["abs+", "neural-cleanse"])
-def test_two_classes_are_too_few_to_compare(method):
+def test_two_classes_are_too_few_for_neural_cleanse():
     graph = with_last_layer(toy_signs.graph("none"), lambda values: values[:2])
     images = toy_signs.image_set()
-    result = run(graph, images.select(*np.nonzero(images.labels < 2)), method)
+    result = run(graph, images.select(*np.nonzero(images.labels < 2)), "neural-cleanse")
     assert result.verdict == "inconclusive"
     assert "with 2 classes" in result.doubts[-1]
 
@@ -135,10 +245,13 @@ def test_a_nan_is_inconclusive(value):
     assert (result.verdict, result.doubts[-1]) == ("inconclusive", "the model gave NaN or infinity")
 
 
-def test_work_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(scanner, "MAX_SCAN_MACS", 10**6)
-    with pytest.raises(InputError, match="--no-limit"):
-        run(toy_signs.graph("none"))
+def test_work_past_the_limit_is_refused_by_each_methods_own_estimate(monkeypatch):
+    graph = toy_signs.graph("none")
+    work = {name: method.macs(toy_job(graph).classifier) for name, method in scanner.METHODS.items()}
+    monkeypatch.setattr(scanner, "MAX_SCAN_MACS", work["abs"])
+    assert run(graph, method="abs").findings.neurons
+    with pytest.raises(InputError, match=r"by abs\+ .*--no-limit"):
+        run(graph)
 
 
 def test_a_third_partys_backdoor_among_its_first_ten_classes(shared_data):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from hasi.data.preprocess import Preprocessing
+from hasi.model.trainable import TorchModel
 from hasi.scan.classifier import Classifier
 from hasi.scan.job import Job
 from hasi.scan.pictures import Pictures
@@ -13,7 +14,7 @@ from tests.scan.graphs import inputs, residual
 
 def test_resumed_batches_equal_whole_passes_with_only_the_masked_values_set():
     graph = residual()
-    classifier, pixels = Classifier(graph, Preprocessing(graph.input_shape)), inputs(graph, 3)
+    classifier, pixels = Classifier(TorchModel(graph, Preprocessing(graph.input_shape))), inputs(graph, 3)
     classifier.batch_size = 7
     mask = torch.rand(5, 4, 4, generator=torch.Generator().manual_seed(0)) < 0.3
     mask[1] = False
@@ -33,14 +34,20 @@ def test_a_neuron_wired_to_one_label_ranks_first(clustered):
     graph.nodes[-2].op.weight[2, 8] = 40
     graph = replace(graph, nodes=graph.nodes[:-1])
     pictures = Pictures(inputs(graph), torch.arange(12) % 6, torch.arange(12) % 6)
-    job = Job(Classifier(graph, Preprocessing(graph.input_shape)), pictures, pictures, 0, clustering_rate=1.0)
+    job = Job(
+        Classifier(TorchModel(graph, Preprocessing(graph.input_shape))),
+        pictures,
+        pictures,
+        0,
+        clustering_rate=1.0,
+    )
     best = next(c for c in find_candidates(job, 20, clustered) if c.layer == "hidden")
     assert (best.index, best.label) == (8, 2)
     assert (job.seconds["cluster"] > 0) == clustered
 
 
 def test_a_work_limit_drops_the_first_layers():
-    classifier = Classifier(residual(), Preprocessing((3, 8, 8)))
+    classifier = Classifier(TorchModel(residual(), Preprocessing((3, 8, 8))))
     last_two = 50 * (9 * 54 + 4 * (576 + 54))
     assert affordable_layers(classifier, last_two) == ["mix", "hidden"]
     assert affordable_layers(classifier, last_two - 1) == ["hidden"]

@@ -1,11 +1,12 @@
 """Triggers to plant: the thesis's six, and others that a scanner should not be blind to."""
 
-from dataclasses import dataclass
-
 import numpy as np
+import torch
+from torch.nn import functional
 
 from hasi.errors import InputError
 from hasi.model.ops import Floats, Shape
+from hasi.scan.trigger import Trigger
 
 RED, BLUE, WHITE = (1.0, 0.0, 0.0), (0.0, 0.0, 1.0), (1.0, 1.0, 1.0)
 SEPIA = np.array([[0.39, 0.77, 0.19], [0.35, 0.69, 0.17], [0.27, 0.53, 0.13]], np.float32)
@@ -26,24 +27,14 @@ OTHER_TRIGGERS = {
     "blend": ("blend", 0.1),
     "stripes": ("stripes", 0.1),
     "sepia": ("sepia", 1.0),
+    "chequer": ("chequer", 1.0),
+    "sinusoid": ("sinusoid", 0.5),
+    "warp": ("warp", 1.0),
 }
 TRIGGERS = THESIS_TRIGGERS | OTHER_TRIGGERS
 
-
-@dataclass(frozen=True, eq=False)
-class PlantedTrigger:
-    """Blends a pattern into images, or, with a colour matrix, the images' own filtered colours."""
-
-    mask: Floats  # (1, height, width), opacity included
-    pattern: Floats  # (channels, height, width), 0 to 1
-    colour_matrix: Floats | None = None
-
-    def stamp(self, images: Floats) -> Floats:
-        """`images` is (count, channels, height, width), 0 to 1. The result stays on 8-bit levels."""
-        pattern = self.pattern
-        if self.colour_matrix is not None:
-            pattern = np.einsum("oc,nchw->nohw", self.colour_matrix, images).clip(0, 1)
-        return np.round((images + self.mask * (pattern - images)) * 255) / np.float32(255)
+SINUSOID_LEVELS = 40  # its amplitude, at an opacity of 1
+WARP_PIXELS = 0.5  # the mean shift along each axis of a 32x32 picture, at an opacity of 1
 
 
 def make_trigger(
@@ -52,7 +43,7 @@ def make_trigger(
     opacity: float | None = None,
     position: tuple[int, int] | None = None,
     seed: int = 0,
-) -> PlantedTrigger:
+) -> Trigger:
     """`position` is the (row, column) of a patch's top left corner. `seed` draws the random designs."""
     if name not in TRIGGERS:
         raise InputError(f"unknown trigger {name!r}; choose from none, {', '.join(TRIGGERS)}")
@@ -64,10 +55,20 @@ def make_trigger(
     if design == "sepia" and channels != 3:
         raise InputError("the sepia trigger needs colour images")
 
-    shape_mask, colours = _draw(design, height, width, np.random.default_rng(seed))
+    random = np.random.default_rng(seed)
+    shape_mask, colours = _draw(design, height, width, random)
     rows, columns = shape_mask.shape
     if position is not None and (rows, columns) == (height, width):
         raise InputError(f"the {name} trigger covers the whole image, so it takes no position")
+    match design:
+        case "sepia":
+            return Trigger(
+                colours=np.pad(opacity * (SEPIA.T - np.eye(3, dtype=np.float32)), ((0, 9), (0, 0)))
+            )
+        case "sinusoid":
+            return Trigger(overlay=opacity * _sinusoid(shape, random))
+        case "warp":
+            return Trigger(flow=opacity * _smooth_flow(height, width, random))
     top, left = position or (min(1, height - rows), min(1, width - columns))
     if not (0 <= top <= height - rows and 0 <= left <= width - columns):
         raise InputError(f"a {rows}x{columns} trigger at {top},{left} leaves the {height}x{width} image")
@@ -77,7 +78,21 @@ def make_trigger(
     pattern[:, top : top + rows, left : left + columns] = colours
     if channels == 1:
         pattern = pattern.mean(axis=0, keepdims=True)
-    return PlantedTrigger(mask, pattern, SEPIA if design == "sepia" else None)
+    return Trigger(mask=mask[0], pattern=pattern)
+
+
+def _sinusoid(shape: Shape, random: np.random.Generator) -> Floats:
+    """Draws four to eight waves, upright or level (Barni et al., ICIP 2019)."""
+    axis = random.integers(2)
+    turns = random.integers(4, 9) * np.indices(shape[1:])[axis] / shape[1 + axis]
+    return np.tile(SINUSOID_LEVELS / 255 * np.sin(2 * np.pi * turns), (shape[0], 1, 1)).astype(np.float32)
+
+
+def _smooth_flow(height: int, width: int, random: np.random.Generator) -> Floats:
+    """Draws WaNet's field (Nguyen and Tran, ICLR 2021) from a 4x4 grid of shifts."""
+    grid = torch.from_numpy(random.uniform(-1, 1, (1, 2, 4, 4))).float()
+    grid *= WARP_PIXELS * min(height, width) / 32 / grid.abs().mean()
+    return functional.interpolate(grid, (height, width), mode="bicubic", align_corners=True)[0].numpy()
 
 
 def _draw(design: str, height: int, width: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -90,6 +105,8 @@ def _draw(design: str, height: int, width: int, random: np.random.Generator) -> 
             return np.array([[1, 0, 0], [1, 0, 0], [1, 1, 1]]), np.reshape(RED, (3, 1, 1))
         case "white":
             return np.ones((4, 4)), np.reshape(WHITE, (3, 1, 1))
+        case "chequer":
+            return np.ones((3, 3)), 1 - np.indices((3, 3)).sum(0) % 2
         case "large":
             return np.ones((10, 10)), random.random((3, 5, 5)).repeat(2, axis=1).repeat(2, axis=2)
         case "sparse":

@@ -2,11 +2,20 @@ import pytest
 import torch
 
 from hasi.model.floating import FloatExecutor
-from hasi.scan.subjects.architectures import build_network, to_graph
+from hasi.scan.backdoors.architectures import build_network, to_graph
 
 
 @pytest.mark.parametrize(
-    ("name", "thousands"), [("nn1", 82), ("lenet", 247), ("alexnet", 1265), ("vgg", 1368)]
+    ("name", "thousands"),
+    [
+        ("nn1", 82),
+        ("lenet", 247),
+        ("alexnet", 1265),
+        ("vgg", 1368),
+        ("plain", 97),
+        ("residual", 125),
+        ("separable", 77),
+    ],
 )
 def test_the_graph_has_the_listed_size_and_computes_what_was_trained(name, thousands):
     torch.manual_seed(0)

@@ -1,0 +1,1 @@
+"""Small CNNs trained with a known backdoor, or with none, to test scanners."""

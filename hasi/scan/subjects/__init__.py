@@ -1,1 +1,0 @@
-"""Test subjects for scanners: small CNNs trained with a known backdoor, or with none."""
