@@ -1,13 +1,15 @@
 """A model's layers, their cost, and where each runs on a design."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+from hasi.api.deployment.profiles import NoProfileError, ProfileSource, deploy
 from hasi.api.models import Model
 from hasi.errors import InputError
 from hasi.model import ops
 from hasi.model.ending import split_ending
-from hasi.model.graph import Graph
 from hasi.model.int8.layers import listed
+from hasi.model.quantise.channels import RESCALED
 from hasi.model.quantise.lowering import RESHAPED, quantise
 from hasi.model.scores import scores_of
 from hasi.model.topology import Row, Topology
@@ -43,21 +45,33 @@ class Inspection:
     synthetic: bool  # it has no real weights
 
 
-def inspect(model: Model | Topology, hardware: Hardware | None = None) -> Inspection:
-    """Lists the layers. Their placement comes from the plan that the other commands would run."""
+def inspect(
+    model: Model | Topology, hardware: Hardware | None = None, *, profile: ProfileSource = None
+) -> Inspection:
+    """Lists the layers. Their placement comes from the plan that the other commands would run.
+
+    Calibration can move an activation to the host, which shows only with its `profile`.
+    """
     hardware = hardware or Hardware()
     if isinstance(model, Topology):
         name, input_shape, layers = model.name, None, _rows(model, hardware)
     else:
-        name, input_shape, layers = model.graph.name, model.graph.input_shape, _nodes(model.graph, hardware)
+        name, input_shape, layers = (
+            model.graph.name,
+            model.graph.input_shape,
+            _nodes(model, hardware, profile),
+        )
     macs, parameters = sum(layer.macs for layer in layers), sum(layer.parameters for layer in layers)
     batch = 1 if isinstance(model, Topology) else model.graph.batch
     synthetic = isinstance(model, Topology) or bool(model.graph.missing_weights)
     return Inspection(name, hardware.name, input_shape, macs, parameters, tuple(layers), batch, synthetic)
 
 
-def _nodes(graph: Graph, hardware: Hardware) -> list[LayerSummary]:
-    quantised = quantise(graph, dict.fromkeys(graph.shapes, 1.0))  # ranges play no part in placement
+def _nodes(model: Model, hardware: Hardware, profile: ProfileSource) -> list[LayerSummary]:
+    graph, quantised = model.graph, None
+    with suppress(NoProfileError):
+        quantised = deploy(model, hardware, profile)[0].model if profile or model.in_zoo else None
+    quantised = quantised or quantise(graph, dict.fromkeys(graph.shapes, 1.0))
     plan, ending = make_plan(quantised, hardware), split_ending(graph)[1]
     places = {name: ("accelerator", "") for name, _ in listed(quantised.layers)}
     places |= {name: ("host", plan.spilled.get(name, "")) for name, _ in plan.host_ops}
@@ -82,6 +96,10 @@ def _nodes(graph: Graph, hardware: Hardware) -> list[LayerSummary]:
         )
         if node.name + RESHAPED in places:
             layers.append(LayerSummary(node.name + RESHAPED, "reshape", shape, 0, 0, "host", ""))
+        if node.name + RESCALED in places:
+            layers.append(
+                LayerSummary(node.name + RESCALED, "affine", shape, 0, 0, *places[node.name + RESCALED])
+            )
     tail = graph.tail.ops if graph.tail else ()
     return layers + [LayerSummary(name, kind, (), 0, 0, "host", IN_FLOAT) for name, kind in tail]
 

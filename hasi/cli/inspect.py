@@ -9,15 +9,20 @@ from hasi.report.text import abbreviate
 
 @options.takes_model
 def inspect(
-    model: options.ModelArgument, hardware: options.Hardware = "zcu104", json: options.Json = None
+    model: options.ModelArgument,
+    hardware: options.Hardware = "zcu104",
+    profile: options.Profile = None,
+    json: options.Json = None,
 ) -> None:
     """List a model's layers, shapes and MACs, and what the accelerator can run."""
     from scheduler.hardware_file import load_hardware
 
-    output, design = Output(json, reads=(*model.files, hardware)), load_hardware(hardware)
+    output, design = Output(json, reads=(*model.files, hardware, profile)), load_hardware(hardware)
     from hasi.api import inspect as api  # after the quick checks, since it brings in PyTorch
 
-    result = api.inspect(model.load_topology() if model.is_topology else model.load(), design)
+    result = api.inspect(
+        model.load_topology(profile=profile) if model.is_topology else model.load(), design, profile=profile
+    )
     output.write_json(asdict(result))
     output.print_table(
         ["Layer", "Op", ">Output", ">MACs", "Runs on"],

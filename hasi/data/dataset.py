@@ -49,6 +49,11 @@ class Sample:
     source: Source
     class_name: ClassName | None = None  # where a folder or a table names the class
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Sends a worker the pixels of an .npz, whose temporary file it could not open."""
+        source = self.read() if isinstance(self.source, tuple) else self.source
+        return Sample, (self.name, self.label, source, self.class_name)
+
     def read(self) -> Pixels:
         if isinstance(self.source, tuple):
             images, index = self.source

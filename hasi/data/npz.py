@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from hasi.data.images import MAX_IMAGES, MAX_PIXELS
-from hasi.data.labels import Label, array_labels
+from hasi.data.labels import ClassName, Label, array_labels
 from hasi.data.preprocess import is_channels_first
 from hasi.errors import InputError
 from hasi.files import explaining
@@ -23,6 +23,7 @@ from hasi.stored import DAMAGE
 MAX_BYTES = 64 * 2**30  # of the images, unpacked
 MAX_LABEL_BYTES = 2**30
 MAX_ARRAYS = 100
+LABEL_NAMES = ("labels", "label", "y", "classes")  # not `targets`, which an attack may have saved
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,8 @@ class Unpacked:
     def read(self, index: int) -> np.ndarray:
         """Reads without seeking, because threads and forked workers all share the file's position."""
         size = prod(self.shape) * self.dtype.itemsize
-        return np.frombuffer(bytearray(os.pread(self.file.fileno(), size, index * size)), self.dtype).reshape(
-            self.shape
-        )
+        data = bytearray(os.pread(self.file.fileno(), size, index * size))
+        return np.frombuffer(data, self.dtype).reshape(self.shape)
 
 
 def read_npz(path: Path) -> tuple[dict[str, Unpacked], list[Label] | None]:
@@ -56,11 +56,21 @@ def read_npz(path: Path) -> tuple[dict[str, Unpacked], list[Label] | None]:
     try:
         with explaining(f"cannot read {path}"), zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            arrays = _arrays(path, archive, {name: members[name] for name in members if name != "labels"})
-            if "labels" not in members:
+            # Beside anything but pictures, `y` or `target` may well be an input of the model.
+            key = next(
+                (name for name in LABEL_NAMES[: None if "images" in members else 1] if name in members), None
+            )
+            arrays = _arrays(path, archive, {name: members[name] for name in members if name != key})
+            if not key:
                 return arrays, None
-            with archive.open(members["labels"]) as member:
-                return arrays, _labels(path, member, next(iter(arrays.values())).count)
+            count = next(iter(arrays.values())).count
+            with archive.open(members[key]) as member:
+                try:
+                    return arrays, _labels(f"{path}: {key!r}", member, count)
+                except InputError as error:
+                    if key == LABEL_NAMES[0]:
+                        raise
+                    return arrays, [ClassName("", (), 0, problem=error.message)] * count
     except DAMAGE as error:
         raise InputError(f"cannot read {path} as an .npz: {error}") from error
 
@@ -126,13 +136,13 @@ def _unpack(path: Path, name: str, member: IO[bytes], header: _Header, shape: tu
     return images
 
 
-def _labels(path: Path, member: IO[bytes], count: int) -> list[Label]:
+def _labels(source: str, member: IO[bytes], count: int) -> list[Label]:
     header, labels = _header(member), np.empty(0)
     size = prod(header.shape) * header.dtype.itemsize
     if header.shape[:1] == (count,) and header.dtype.kind in "biufUS" and size <= MAX_LABEL_BYTES:
         values = np.frombuffer(_exactly(member, size), header.dtype)  # any other is refused unread
         labels = values.reshape(header.shape, order="F" if header.column_major else "C")
-    return array_labels(labels, count, f"{path}: 'labels'")
+    return array_labels(labels, count, source)
 
 
 def _exactly(member: IO[bytes], size: int) -> bytes:

@@ -4,8 +4,9 @@ import onnx
 from hasi.api.inspect import inspect
 from hasi.api.models import load_model
 from hasi.model import ops
-from hasi.model.onnx_export import to_onnx
+from hasi.model.onnx_export import save_onnx, to_onnx
 from tests.float_graphs import RELU, batch_norm, chain, conv, linear
+from tests.model.test_fitting import SILU, two_layers
 
 
 def test_resnet18_has_its_published_size(hasi):
@@ -56,3 +57,12 @@ def test_a_topology_lists_every_row_and_names_those_that_do_not_fit(hasi, tmp_pa
         ("long", 160_000, "unsupported"),
     ]
     assert "input_buffer_bytes" in hasi("inspect", path, "--hardware", "tiny").out
+
+
+def test_a_profile_shows_the_activation_that_calibration_moved_to_the_host(hasi):
+    save_onnx(two_layers(SILU, [0.01, 30] * 4), "net.onnx")
+    np.savez("images.npz", images=np.random.default_rng(0).integers(0, 256, (32, 6, 8, 3), np.uint8))
+    assert hasi("calibrate", "net.onnx", "--images", "images.npz", "-o", "net.json").code == 0
+    for options, expected in (((), []), (("--profile", "net.json"), ["silu"])):
+        layers = hasi("inspect", "net.onnx", *options, "--json", "-").json["layers"]
+        assert [layer["op"] for layer in layers if layer["placement"] == "host"] == expected

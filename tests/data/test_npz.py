@@ -1,4 +1,5 @@
 import io
+import pickle
 import tracemalloc
 import zipfile
 
@@ -85,3 +86,16 @@ def test_a_damaged_file_is_refused(tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(InputError, match=r"cannot read .* as an \.npz"):
         load_images(path)
+
+
+@pytest.mark.parametrize("key", ["label", "y"])
+def test_labels_under_another_usual_name_are_used(tmp_path, key):
+    np.savez(tmp_path / "set.npz", images=np.zeros((3, 4, 4, 3), np.uint8), **{key: [2, 0, 1]})
+    assert load_images(tmp_path / "set.npz").labels.tolist() == [2, 0, 1]
+
+
+def test_a_sample_can_be_sent_to_a_worker(tmp_path):
+    images = np.arange(144, dtype=np.uint8).reshape(3, 4, 4, 3)
+    np.savez(tmp_path / "set.npz", images=images, labels=[2, 0, 1])
+    sent = pickle.loads(pickle.dumps(load_images(tmp_path / "set.npz").samples[2]))
+    assert (sent.label, sent.read().tolist()) == (1, images[2].tolist())

@@ -131,6 +131,8 @@ TITLES = "Layer,IFMAP Height,IFMAP Width,Filter Height,Filter Width,Channels,Num
         ("Type", "dw"),
         ("OFMAP Height", "8"),
         ("Notes,", "first,7"),
+        ("Loops", "4"),
+        ("Conv params", "groups=32"),
     ],
 )
 def test_a_column_that_could_change_the_layer_is_refused(tmp_path, titles, cells):
