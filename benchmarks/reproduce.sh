@@ -4,7 +4,7 @@
 set -uo pipefail
 data=$1 work=$2 here=$(dirname "$0")
 shift 2
-all=(accelerator against_dense mux_search accuracy other_models speed sweep many_images detection signs overhead scanner supplier rtl timing estimate)
+all=(accelerator against_dense mux_search accuracy calibration other_models speed sweep many_images detection signs overhead scanner supplier rtl timing estimate)
 supplied=$data/models/gtsrb_badnets cropped=$data/models/gtsrb_cropped_1000.npz
 
 run() { python "$here/$1.py" "${@:2}"; }
@@ -15,6 +15,7 @@ part_against_dense() { run accelerator/against_dense; }
 part_estimate() { run accelerator/estimate; }
 part_mux_search() { run accelerator/mux_search; }
 part_accuracy() { needs "$data/imagenet"; run detection/accuracy "$data/imagenet"; }
+part_calibration() { needs "$data/imagenet/calibrate"; run speed/calibration "$data/imagenet/calibrate"; }
 part_other_models() { needs "$data"/{imagenet,edge}; run detection/other_models "$data"; }
 part_sweep() { run speed/sweep; }
 part_many_images() { run speed/many_images; }

@@ -38,7 +38,10 @@ class PynqTransport:
         self._limit_clock()
 
     def _limit_clock(self) -> None:
-        """PYNQ copies only the clock's divisors, so a faster PLL from the firmware would overclock it."""
+        """Slows the clock if it would run faster than it was built for.
+
+        PYNQ copies only the clock's divisors, so a faster PLL from the firmware would overclock it.
+        """
         built_mhz = float(
             self._overlay.ip_dict["ps"]["parameters"]["PSU__CRL_APB__PL0_REF_CTRL__ACT_FREQMHZ"]
         )

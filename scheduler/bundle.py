@@ -22,7 +22,7 @@ from scheduler.runtime.thresholds import Tables
 
 
 def _from_version_1(stored: Stored) -> Stored:
-    """Version 1 held no layers and no hash. Its layers are recovered from its Program as it is loaded."""
+    """Marks a version 1 manifest, which has no layers or hash. Its layers are recovered as it loads."""
     return stored | {"model_sha256": None, "lacks_layers": True}
 
 

@@ -186,7 +186,7 @@ class Hardware:
 
     @property
     def dram_latency_cycles(self) -> int:
-        """Rounded up, but not for an error in the last digits of a float."""
+        """The latency, rounded up, but not for an error in the last digits of a float."""
         return math.ceil(round(self.dram_latency_ns * self.clock_mhz / 1000, 6))
 
     @property

@@ -107,7 +107,7 @@ class Decoder:
 
 @kernel
 def _compare(source: NDArray[np.int8], threshold: int, target: NDArray[np.int8]) -> None:
-    """The loader's threshold comparator."""
+    """Drops weights as the loader's threshold comparator does."""
     limit = np.uint8(threshold)
     for index in range(len(target)):
         target[index] = source[index] if np.uint8(abs(source[index])) >= limit else np.int8(0)
@@ -128,7 +128,10 @@ def _load_whole(
     reduction: int,
     filters: NDArray[np.int64],
 ) -> NDArray[np.int8]:
-    """`starts` and `thresholds` are in the order of descriptors. `slots` is each filter's place there."""
+    """Reads whole filters from DRAM.
+
+    `starts` and `thresholds` are in the order of descriptors. `slots` is each filter's place there.
+    """
     weights = np.empty((len(filters), reduction), np.int8)
     _load_slots(bursts, starts, thresholds, slots[filters], weights)
     return weights

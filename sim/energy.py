@@ -50,6 +50,6 @@ def estimate_energy(layers: Iterable[LayerRun], hardware: Hardware) -> Energy:
 
 
 def _sram_access_pj(size_bytes: int) -> float:
-    """A power law between the published sizes, and the nearest of them outside."""
+    """Interpolates by a power law between the published sizes, and takes the nearest outside them."""
     sizes, costs = np.log(list(SRAM_ACCESS_PJ.items())).T
     return float(np.exp(np.interp(np.log(size_bytes), sizes, costs)))

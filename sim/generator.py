@@ -25,7 +25,7 @@ _OPTION = np.dtype([("step", "i8"), ("aside", "u8"), ("back", "u8"), ("inner", "
 
 @lru_cache(maxsize=1)
 def _options(hardware: Hardware) -> NDArray:
-    """The MUX options after the first, for words that hold the masks of several rows side by side.
+    """Returns the MUX options after the first, for words that hold the masks of several rows side by side.
 
     Lanes in `inner` take from `aside` lanes above them. The others wrap around, to `back` lanes below.
     """

@@ -22,13 +22,13 @@ def record_type(*names: str) -> np.dtype:
 
 
 def widened(records: NDArray) -> NDArray:
-    """Program records, with every field as int64."""
+    """Returns program records, with every field as int64."""
     return records.astype(_wide_type(records.dtype))
 
 
 @cache
 def _wide_type(dtype: np.dtype) -> np.dtype:
-    """One object for each, or Numba compares every field's type on every call."""
+    """Returns the all-int64 type. It is cached, or Numba would compare every field on every call."""
     return np.dtype([(name, np.int64, dtype[name].shape) for name in dtype.names or ()], align=True)
 
 

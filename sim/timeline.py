@@ -55,7 +55,7 @@ def _nanoseconds(cycles: int, hardware: Hardware) -> int:
 
 
 def _span(start: int, cycles: int, hardware: Hardware) -> dict[str, float]:
-    """In microseconds. Perfetto keeps whole nanoseconds, and drops a slice that rounding makes overlap."""
+    """Returns a span in microseconds. Perfetto keeps whole nanoseconds, and drops slices that overlap."""
     first, last = _nanoseconds(start, hardware), _nanoseconds(start + cycles, hardware)
     return {"ts": first / 1000, "dur": (last - first) / 1000}
 

@@ -27,7 +27,7 @@ WEIGHT_BYTES = 3 << 20  # held at a time
 
 
 def run_layer(layer: Layer, hardware: Record, memory: Bytes, start: int) -> None:
-    """`memory` is the activations section as beats, and `start` its address."""
+    """Computes one layer's values. `memory` is the activations section as beats, and `start` its address."""
     settings = layer.settings
     reduction = int(settings["steps"] * hardware["lanes"])
     block = max(64, BLOCK_BYTES // reduction)
@@ -53,7 +53,7 @@ def run_layer(layer: Layer, hardware: Record, memory: Bytes, start: int) -> None
 
 
 def _batch(filters: FilterSet, lowest: int, most: int) -> list[tuple[int, int, NDArray[np.int8], NDArray]]:
-    """Each run of filters that read the same channels: its first filter and entry, weights and parameters."""
+    """Lists the runs of filters that read the same channels: first filter and entry, weights, parameters."""
     entries, parameters = filters.first_entries[lowest:][:most], filters.parameters[lowest:]
     weights = filters.read(lowest + np.arange(len(entries)))
     edges = [0, *(np.flatnonzero(entries[1:] != entries[:-1]) + 1).tolist(), len(entries)]
@@ -89,7 +89,7 @@ def _rounded(value: int, shift: int, element: int) -> int:
 
 @inlined
 def _position(layer: Record, axis: int, pixel: int) -> int:
-    """Where a row or column of the input rectangle lies in the input buffer."""
+    """Returns where a row or column of the input rectangle lies in the input buffer."""
     return pixel * layer.plane[axis] + pixel // layer.stride[axis] * layer.wrap[axis]
 
 
@@ -119,7 +119,7 @@ def _tap_positions(layer: Record, tile: Record, axis: int) -> NDArray[np.int64]:
 
 @jit
 def _gather(layer: Record, tile: Record, inputs: Bytes, channel: int, first: int, patches: Bytes) -> None:
-    """The words that reach the staging window of each pixel, from pixel `first` of the grid on."""
+    """Gathers the words that reach each pixel's staging window, from pixel `first` of the grid on."""
     down, across = _tap_positions(layer, tile, 0), _tap_positions(layer, tile, 1)
     _gather_taps(layer, tile, inputs, channel, first, down, across, patches)
 

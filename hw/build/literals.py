@@ -5,13 +5,16 @@ import re
 
 
 def c_string(text: str) -> str:
-    """Octal escapes end after three digits, which hexadecimal ones do not."""
+    """Quotes text for C. Octal escapes end after three digits, which hexadecimal ones do not."""
     data = re.sub(rb"[^\w .-]", lambda match: b"\\%03o" % match[0][0], text.encode(errors="replace"))
     return f'"{data.decode()}"'
 
 
 def toml_value(value: str | float | tuple) -> str:
-    """JSON is TOML for these types, once DEL is escaped and nothing is spelt as a surrogate pair."""
+    """Writes a value as TOML.
+
+    JSON is TOML for these types, once DEL is escaped and nothing is spelt as a surrogate pair.
+    """
     return _encodable(json.dumps(value, ensure_ascii=False)).replace("\x7f", r"\u007f")
 
 
@@ -20,5 +23,5 @@ def markdown_text(text: str) -> str:
 
 
 def _encodable(text: str) -> str:
-    """A name taken from a file's name may hold bytes that are not UTF-8."""
+    """Replaces the bytes that are not UTF-8, which a name taken from a file's name may hold."""
     return text.encode(errors="replace").decode()

@@ -46,10 +46,10 @@ class Harness:
         return np.asarray(memory), BASE
 
     def flush(self, start: int, end: int) -> None:
-        """Both processes map the same pages."""
+        """Does nothing, since both processes map the same pages."""
 
     def invalidate(self, start: int, end: int) -> None:
-        """Both processes map the same pages."""
+        """Does nothing, since both processes map the same pages."""
 
     def pause(self) -> None:
         self.command("run", CHUNK_CYCLES)
@@ -57,7 +57,7 @@ class Harness:
 
 @contextmanager
 def launch(executable: Path, hardware: Hardware) -> Iterator[Harness]:
-    """`executable` comes from `hw.cosim.verilator.build`."""
+    """Starts the RTL, and yields a transport to it. `executable` comes from `hw.cosim.verilator.build`."""
     dram = hardware.beat_bytes * CREDITS_A_BYTE, hardware.dram_credits_per_cycle, hardware.dram_latency_cycles
     command = [str(executable), *map(str, dram)]
     with (

@@ -34,14 +34,14 @@ class Sliding:
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     def most(self, outputs: int) -> int:
-        """The most real pixels that any run of outputs reads."""
+        """Returns the most real pixels that any run of outputs reads."""
         return min(self.reach(outputs), self.size)
 
     def each_most(self, outputs: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.minimum(outputs * self.stride + self.reach(0), self.size)
 
     def inputs(self, start: int, outputs: int) -> tuple[int, int, int]:
-        """The first real pixel, the count (at least 1), and where the first tap lies relative to it."""
+        """Returns the first real pixel, the count (at least 1), and the first tap's offset from it."""
         origin = start * self.stride - self.pad
         first = min(max(origin, 0), self.size - 1)
         return first, max(1, min(origin + self.reach(outputs), self.size) - first), origin - first
@@ -49,7 +49,7 @@ class Sliding:
 
 @dataclass(frozen=True)
 class Axis:
-    """Input pixels to convolution results to pooled outputs."""
+    """One axis of a stage, from input pixels through convolution results to pooled outputs."""
 
     conv: Sliding
     pool: Sliding
@@ -64,7 +64,7 @@ class Axis:
         return self.skip // gcd(self.skip, self.dilated.stride) if self.dilated else 1
 
     def lattice(self, first_output: int) -> tuple[Sliding, int, int]:
-        """Its window, its first input pixel, and how many outputs it has."""
+        """Returns one lattice's window, its first input pixel, and how many outputs it has."""
         if not self.dilated:
             return self.conv, 0, self.outputs
         origin, first_input = divmod(first_output * self.dilated.stride - self.dilated.pad, self.skip)
@@ -118,7 +118,7 @@ def geometry_of(stage: Stage, hardware: Hardware) -> Geometry:
 
 
 def first_entries(stage: Stage, hardware: Hardware) -> NDArray[np.int64]:
-    """Where each group's channel range starts. All ranges are as long as the longest."""
+    """Returns where each group's channel range starts. All ranges are as long as the longest."""
     first, end = _entry_ranges(stage, hardware)
     entries = ceil_div(_padded_channels(stage, hardware), hardware.entry_bytes)
     return np.minimum(first, entries - (end - first).max())

@@ -15,7 +15,7 @@ Costs = NDArray[np.float64]
 
 @jit
 def tune(costs: Costs, sizes: NDArray[np.int64], rows: int, repeats: int) -> tuple[float, NDArray[np.int64]]:
-    """Coordinate descent. Returns the estimated cycles, and the usual, the first and the last tile's height.
+    """Chooses the usual, first and last tile heights by coordinate descent. Returns their cycles, and them.
 
     `sizes` are the heights to try, rising from 0 to the tallest.
     """
@@ -46,7 +46,7 @@ def _estimate(costs: Costs, rows: int, repeats: int, height: int, first: int, la
 
 @jit
 def _pipeline(costs: Costs, heights: NDArray[np.int64]) -> float:
-    """While the array works on a tile, the next one loads and the last one is stored."""
+    """Estimates cycles, given that the next tile loads and the last is stored while the array works."""
     total = 0.0
     for index in range(1, len(heights) - 1):
         load, load_dram = costs[heights[index + 1], 0], costs[heights[index + 1], 1]

@@ -149,7 +149,7 @@ def _planes(tiling: Tiling) -> NDArray[np.int64]:
 
 
 def _spans(axis: Axis, sizes: list[int]) -> NDArray[np.int64]:
-    """For each tile along an axis: its outputs, the results that they pool, and the inputs of those."""
+    """Returns, for each tile along an axis, its outputs, the results that they pool, and their inputs."""
     spans = []
     for first_output in range(axis.lattices):
         conv, first_input, outputs = axis.lattice(first_output)

@@ -194,7 +194,7 @@ def _copy(layer: IntLayer, name: str, tensor: TensorType) -> Stage:
 
 
 def _regions(pool: IntAvgPool) -> list[tuple[tuple[int, int], IntAvgPool]]:
-    """A stage has one multiplier. So each rectangle of outputs that share one is a pool, with its corner."""
+    """Splits a pool into rectangles that share a multiplier, since a stage has one. Each has its corner."""
     if isinstance(pool.multiplier, int):
         return [((0, 0), pool)]
     multipliers, window, regions = pool.multiplier[..., 0], pool.window, []
@@ -238,7 +238,7 @@ def _followed_by(stage: Stage, layer: IntLayer, operand: str) -> Stage:
 
 
 def _gains_from_packing(conv: IntConv, hardware: Hardware) -> bool:
-    """Three channels would leave most lanes idle; a kernel row of them fills more."""
+    """Says whether a kernel row of the input's few channels would fill more lanes than one pixel."""
     _, _, width, channels = conv.weight.shape
     return conv.groups == 1 and width > 1 and 2 * channels <= hardware.entry_bytes
 

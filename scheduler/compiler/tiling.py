@@ -109,14 +109,14 @@ def smallest_tiling(geometry: Geometry, hardware: Hardware) -> Tiling:
 
 
 def essentials(hardware: Hardware) -> Hardware:
-    """With defaults for all that tiling ignores, so that designs which differ only there share a search."""
+    """Resets all that tiling ignores, so that designs which differ only there share a search."""
     ignored = ("name", "mux", "outstanding_bursts", "board")
     return replace(hardware, **{field: getattr(Hardware, field) for field in ignored})
 
 
 @lru_cache(maxsize=4096)
 def choose_tiling(geometry: Geometry, hardware: Hardware) -> Tiling:
-    """The cheapest tiling found. `smallest_tiling` must fit."""
+    """Returns the cheapest tiling found. `smallest_tiling` must fit."""
     starts = (Tiling(geometry, hardware, size, 1, 1) for size in _slice_sizes(geometry, hardware))
     candidates = []
     for halvings, start in enumerate(islice((s for s in starts if not s.shortage), CHOICES)):
@@ -131,7 +131,7 @@ def _cut(total: int, size: int) -> list[int]:
 
 
 def _slice_sizes(geometry: Geometry, hardware: Hardware) -> Iterator[int]:
-    """From all groups down by halves. A slice ends on a beat of the output."""
+    """Lists slice sizes, from all groups down by halves. A slice ends on a beat of the output."""
     unit, size = hardware.beat_bytes // hardware.rows, geometry.groups
     yield size
     while size > unit:
@@ -147,7 +147,7 @@ def _largest(tiling: Tiling, field: str, limit: int) -> int:
 
 
 def _widths(start: Tiling) -> Iterator[Tiling]:
-    """Ever narrower strips of about equal width, each as tall as fits."""
+    """Lists ever narrower strips of about equal width, each as tall as fits."""
     geometry = start.geometry
     limit = _largest(start, "width", geometry.x.outputs)
     while limit:

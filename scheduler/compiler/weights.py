@@ -1,4 +1,4 @@
-"""A stage's whole filters in DRAM, for the on-chip comparator to thin out."""
+"""A stage's whole filters in DRAM, for the on-chip comparator to sparsify."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from scheduler.program.image import Bytes, whole_bursts
 
 
 def _filter_words(stage: Stage, geometry: Geometry, hardware: Hardware) -> NDArray[np.int8]:
-    """(filter slots, steps, lanes), in the order that the fetcher reads activations; unused places are 0."""
+    """Returns (filter slots, steps, lanes), in the order that the fetcher reads. Unused places are 0."""
     weight = stage.conv.weight
     filters, _, _, channels = weight.shape
     slots, width = geometry.groups * hardware.rows, geometry.tap_entries * hardware.entry_bytes

@@ -147,7 +147,10 @@ def instruction_beats(hardware: Hardware) -> int:
 
 
 def encode(dtype: np.dtype, hardware: Hardware, count: int = 1, /, **values: Any) -> NDArray[np.uint8]:
-    """`count` instructions as (count, bytes). Raises OverflowError for a value that its field cannot hold."""
+    """Returns `count` instructions as (count, bytes).
+
+    Raises OverflowError for a value that its field cannot hold.
+    """
     records = np.zeros(count, dtype)
     for name, value in values.items():
         limits, numbers = np.iinfo(dtype[name].base), np.asarray(value, np.int64)

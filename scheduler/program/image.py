@@ -14,19 +14,22 @@ Bytes = NDArray[np.uint8]
 
 
 def whole_bursts(beats: int) -> int:
-    """`beats`, rounded up to a burst boundary."""
+    """Rounds `beats` up to a burst boundary."""
     return -(-beats // BURST_BEATS) * BURST_BEATS
 
 
 def blocks_of(image: Bytes, hardware: Hardware) -> NDArray:
-    """A view of DRAM's words as (blocks, beats, ports). Within a block, each port's words are contiguous."""
+    """Returns a view of DRAM's words as (blocks, beats, ports).
+
+    Within a block, each port's words are contiguous.
+    """
     return (
         image.reshape(-1).view(f"V{hardware.lanes}").reshape(-1, hardware.ports, BURST_BEATS).swapaxes(1, 2)
     )
 
 
 def to_image(beats: Bytes, hardware: Hardware) -> Bytes:
-    """Whole bursts of beats, in DRAM order."""
+    """Puts whole bursts of beats in DRAM order."""
     image = np.empty(beats.size, np.uint8)
     blocks = blocks_of(image, hardware)
     blocks[:] = beats.reshape(-1).view(blocks.dtype).reshape(blocks.shape)
@@ -34,7 +37,7 @@ def to_image(beats: Bytes, hardware: Hardware) -> Bytes:
 
 
 def to_beats(image: Bytes, hardware: Hardware) -> Bytes:
-    """The inverse of `to_image`, as a new (beats, beat bytes) array."""
+    """Undoes `to_image`, into a new (beats, beat bytes) array."""
     return blocks_of(image, hardware).flatten().view(np.uint8).reshape(-1, hardware.beat_bytes)
 
 
@@ -43,7 +46,7 @@ def place(beats: Bytes, address: int, data: Bytes) -> None:
 
 
 def pixel_beats(tensor: TensorType, hardware: Hardware) -> int:
-    """A tensor is stored pixel by pixel, with each pixel's channels padded to whole beats."""
+    """Returns the beats of one pixel, whose channels are padded to whole beats."""
     words = -(-tensor.channels // hardware.rows) * tensor.element.dtype.itemsize
     return -(-words * hardware.rows // hardware.beat_bytes)
 
@@ -86,14 +89,14 @@ class Program:
         return np.concatenate([self.control, self.activations, self.weights])
 
     def span(self, name: str) -> slice:
-        """A tensor's bytes within the activations section."""
+        """Returns a tensor's bytes within the activations section."""
         placement, beat_bytes = self.tensors[name], self.hardware.beat_bytes
         return slice(
             placement.start * beat_bytes, (placement.start + whole_bursts(placement.beats)) * beat_bytes
         )
 
     def read(self, activations: Bytes, name: str | None = None) -> NDArray:
-        """A tensor, by default the model's output, from the activations section as a run left it."""
+        """Reads a tensor, by default the model's output, from the activations section as a run left it."""
         placement, hardware = self.tensors[name or self.output], self.hardware
         tensor = placement.tensor
         beats = to_beats(activations[self.span(name or self.output)], hardware)[: placement.beats]

@@ -12,7 +12,7 @@ from scheduler.program.image import Bytes, to_image, whole_bursts
 def pack(
     section: Bytes, filters: NDArray[np.int64], steps: int, thresholds: Bytes, hardware: Hardware
 ) -> tuple[Bytes, NDArray[np.int64], NDArray[np.int64]]:
-    """The streams' DRAM image, their first beats and their lengths.
+    """Returns the streams' DRAM image, their first beats and their lengths.
 
     `filters` and `thresholds` are (groups, rows). Each filter is `steps` words from that beat of `section`.
     """
@@ -33,7 +33,7 @@ def pack(
 def _split(
     blocks: NDArray[np.int8], starts: NDArray[np.int64], steps: int, thresholds: Bytes
 ) -> tuple[Bytes, Bytes]:
-    """A group's mask, a byte for each weight, and its active weights; both step by step, then row by row."""
+    """Returns a group's mask, a byte for each weight, and its active weights, by step and then by row."""
     _, ports, _, lanes = blocks.shape
     mask = np.empty(steps * len(starts) * lanes, np.uint8)
     active = np.empty(len(mask), np.uint8)

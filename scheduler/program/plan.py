@@ -67,5 +67,5 @@ class Plan:
 
     @property
     def size_bytes(self) -> int:
-        """Of each of its Programs with on-chip thresholds."""
+        """The size of each of its Programs with on-chip thresholds."""
         return self.control.size + self.activation_beats * self.hardware.beat_bytes + self.weights.size

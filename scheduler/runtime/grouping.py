@@ -12,11 +12,11 @@ Grouping = bool | Callable[[NDArray[np.int64], NDArray[np.int64]], NDArray[np.in
 
 
 def group_filters(active: NDArray[np.int64], domains: NDArray[np.int64]) -> NDArray[np.int64]:
-    """For each (group, row), the group of the natural order whose filter that row takes.
+    """Returns, for each (group, row), the group of the natural order whose filter that row takes.
 
-    `active` is (groups, rows): active weights, with filters in natural order. A filter never changes row,
-    so that each row writes its own byte lane of the output buffer. Nor does it leave its domain, a run of
-    groups that share a tile and an input-channel range.
+    `active` is (groups, rows): active weights, with filters in natural order. A filter never changes row, so
+    that each row writes its own byte lane of the output buffer. Nor does it leave its domain, a run of groups
+    that share a tile and an input-channel range.
     """
     return np.argsort(domains[:, None] * (active.max() + 1) - active, axis=0, kind="stable")
 

@@ -11,7 +11,9 @@ from scheduler.program.plan import Plan
 
 
 def split(program: Program, plan: Plan) -> list[Program]:
-    """One Program for each unbroken run of a pass's layers. All start with the same activations section.
+    """Returns one Program for each unbroken run of a pass's layers.
+
+    All start with the same activations section.
 
     Cycles do not depend on that section. Values need the last run's, with the host's results in it.
     """

@@ -30,11 +30,11 @@ class ThresholdTable:
         return self.active[:, 0] - self.pruned
 
     def active_counts(self, thresholds: NDArray[np.uint8] | None = None) -> NDArray[np.int32]:
-        """Each filter's exact number of active weights. Without thresholds, those that are not zero."""
+        """Counts each filter's active weights. Without thresholds, those are the ones that are not zero."""
         return self.active[np.arange(self.filters), 1 if thresholds is None else thresholds]
 
     def thresholds(self, rates: NDArray[np.float64]) -> NDArray[np.uint8]:
-        """Those that drop the share of each filter nearest to its rate. Its largest weights always stay."""
+        """Returns the thresholds that come nearest each filter's rate. Its largest weights always stay."""
         wanted = np.maximum((1 - rates) * self.unpruned, 1)
         counts, firsts = self.active.reshape(-1), np.arange(self.filters) * THRESHOLDS
         place = firsts + 1

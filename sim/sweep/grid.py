@@ -33,7 +33,7 @@ class Design:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Point `n` is repeat `n % repeats` of design `n // repeats`."""
+    """The designs of a sweep. Point `n` is repeat `n % repeats` of design `n // repeats`."""
 
     base: Hardware
     axes: dict[str, list[str]]  # each varied key's values, as text
@@ -47,7 +47,7 @@ class Grid:
 
 
 def parse_axes(options: Iterable[str]) -> dict[str, list[Any]]:
-    """From `KEY=V1,V2,...`. A comma inside brackets belongs to its value."""
+    """Parses `KEY=V1,V2,...`. A comma inside brackets belongs to its value."""
     axes: dict[str, list[Any]] = {}
     for option in options:
         key, _, text = (part.strip() for part in option.partition("="))
@@ -71,7 +71,7 @@ def make_grid(
     host_masks: bool = False,
     repeats: int = 1,
 ) -> Grid:
-    """`vary` overrides the other arguments. Its last key changes fastest."""
+    """Lists a sweep's designs. `vary` overrides the other arguments. Its last key changes fastest."""
     _check_size(vary, repeats)
     base = hardware or Hardware()
     given = {"sparsity": sparsity, "grouping": grouping, "host_masks": host_masks}
@@ -106,7 +106,7 @@ def _check_size(vary: Mapping[str, Collection[Any]], repeats: int) -> None:
 
 
 def _axis(key: str, values: Collection[Any]) -> dict[str, Any]:
-    """The values by their text. A set has no order, so it is given one: a sweep must resume in the same."""
+    """Returns the values by their text. A set is sorted, since a sweep must resume in the same order."""
     plain = [_checked(key, v.tolist() if isinstance(v, np.generic | np.ndarray) else v) for v in values]
     texts = [sparsity_text(value) if key == "sparsity" else _text(value) for value in plain]
     counts, pairs = Counter(texts), []
@@ -118,7 +118,10 @@ def _axis(key: str, values: Collection[Any]) -> dict[str, Any]:
 
 
 def _checked(key: str, value: Any) -> Any:
-    """A hardware field's value is judged later, together with the design's others."""
+    """Checks one value of a key.
+
+    A hardware field's value is judged later, together with the design's others.
+    """
     if key == "sparsity":
         try:
             return None if value == "dense" else check_rate(float(str(value)))

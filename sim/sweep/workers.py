@@ -28,7 +28,7 @@ _source: Source  # of a local worker process
 
 
 def run_locally(source: Source, points: Sequence[Point], jobs: int | None) -> Results:
-    """By default on every core that this process may use."""
+    """Times the points in local processes, by default one for each core that this one may use."""
     from joblib import cpu_count
     from joblib.externals.loky import ProcessPoolExecutor  # it needs no guard in the user's script
 
@@ -50,7 +50,10 @@ def run_locally(source: Source, points: Sequence[Point], jobs: int | None) -> Re
 
 
 def _start_worker(source: bytes, lifeline: Connection) -> None:
-    """Only the parent holds the other end of `lifeline`, so even its `kill -9` ends this process."""
+    """Sets up a worker.
+
+    Only the parent holds the other end of `lifeline`, so even its `kill -9` ends this process.
+    """
     global _source
 
     def follow_parent() -> None:
@@ -69,7 +72,10 @@ def _time_locally(payload: bytes) -> tuple[int, PointRecord]:
 
 
 def run_on_cluster(source: Source, points: Sequence[Point], address: str) -> Results:
-    """The model travels through the scheduler once, so the workers need only this package."""
+    """Times the points on a Dask cluster.
+
+    The model travels through the scheduler once, so the workers need only this package.
+    """
     try:
         import dask
         import distributed
