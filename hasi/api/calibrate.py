@@ -14,7 +14,6 @@ from hasi.api.models import Model
 from hasi.data.arrays import for_inputs, holds_arrays
 from hasi.data.dataset import ImageSet
 from hasi.data.likeness import DistinctCount
-from hasi.data.preprocess import PICTURE_CHANNELS
 from hasi.detect.calibration import BenignSet, allowed_false_positives, check_fpr
 from hasi.detect.fitting import fit_methods
 from hasi.detect.profile import METHODS, Profile, fingerprint
@@ -57,7 +56,7 @@ def calibrate(
         raise InputError(f"unknown method {unknown[0]!r}: name {', '.join(METHODS)} or {NO_DETECTOR}")
     model.check_weights()
     images = for_inputs(images, model.graph.inputs, model.graph.input_shape)
-    pictures = model.graph.input_shape[0] in PICTURE_CHANNELS and not holds_arrays(images)
+    pictures = model.takes_pictures and not holds_arrays(images)
     usual = METHODS if model.scores and pictures else ()
     if wanted := [name for name in methods or usual if name != NO_DETECTOR]:
         model.check_classifier()

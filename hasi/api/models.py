@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from hasi.data.classes import Classes
 from hasi.data.labels import read_class_names
-from hasi.data.preprocess import NO_FLAGS, Preprocessing, PreprocessingFlags
+from hasi.data.preprocess import NO_FLAGS, PICTURE_CHANNELS, Preprocessing, PreprocessingFlags
 from hasi.errors import InputError
 from hasi.files import explaining
 from hasi.model import zoo
@@ -65,6 +65,11 @@ class Model:
         """Raises InputError unless it is a classifier."""
         self.check_classifier()
         return Classes(self.labels, self.label_offset)
+
+    @property
+    def takes_pictures(self) -> bool:
+        """Whether its one input is grey or colour, as the detectors need."""
+        return self.graph.input_shape[0] in PICTURE_CHANNELS and len(self.graph.inputs) < 2
 
     def check_weights(self) -> None:
         if self.graph.missing_weights:

@@ -138,7 +138,7 @@ def _print_outcome(output: Output, data: dict[str, Any]) -> None:
     elif not prediction:
         facts["Verdict"] = "none, and no label: the model is not a classifier"
     else:
-        facts["Verdict"] = "none: only --sparsity adaptive runs the detector"
+        facts["Verdict"] = "none: only --sparsity adaptive runs the detector, and only on pictures"
     if data["overhead"]:
         facts["Overhead"] = f"{data['overhead']:.2f}x the cycles of an unprotected inference"
     output.print_facts(**facts)

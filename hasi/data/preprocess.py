@@ -91,11 +91,6 @@ class Preprocessing:
         short, long = sorted(self.shape[1:])
         return short <= MAX_STRIP_SIDE < 2 * MAX_STRIP_SIDE < long
 
-    @property
-    def takes_photos(self) -> bool:
-        """Whether a grey or RGB picture of any size can be fitted to the input."""
-        return self.shape[0] in PICTURE_CHANNELS and not self.is_strip
-
     def fit(self, picture: Pixels) -> Pixels:
         """Returns pixels of the model's size and channels. Without `resize` and `crop`, it stretches."""
         channels, height, width = self.shape

@@ -1,5 +1,10 @@
 """`hasi infer` gives each output as onnxruntime does, from a model or a bundle, on every backend."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -58,6 +63,10 @@ def test_a_detector_of_dynamic_size_goes_from_its_file_to_a_bundle(hasi):
     np.testing.assert_equal(simulated, software)
     assert about_sim["host_ops"] == about["host_ops"]
     assert hasi("detect", "net", "images.npz").code == 2
+    np.savez("two.npz", images=PICTURES[:2])
+    np.testing.assert_equal(
+        inferred(hasi, "net", "two.npz", "--backend", "rtl")[0], {k: v[:2] for k, v in software.items()}
+    )
 
 
 def test_without_a_profile_the_data_gives_the_ranges_and_a_softmax_is_applied(hasi):
@@ -96,7 +105,7 @@ def test_named_arrays_feed_several_inputs_of_a_classifier(hasi):
     np.savez("arrays.npz", **feeds)
     compiled(hasi, "arrays.npz")
     assert_close(inferred(hasi, "net", "arrays.npz", "--backend", "sim")[0], run_all(sketch.model(), feeds))
-    assert hasi("simulate", "net.onnx", "--hardware", "tiny", "--sparsity", "dense").code == 0
+    assert hasi("simulate", "net.onnx", "--hardware", "tiny").code == 0
     np.savez("turned.npz", x=feeds["x"].swapaxes(1, 2), speed=feeds["speed"])
     np.savez("nan.npz", x=feeds["x"] * np.nan, speed=feeds["speed"])
     for data, message in (
@@ -135,3 +144,19 @@ def test_a_file_without_its_weights_is_only_timed(hasi, tmp_path):
     ):
         outcome = hasi(command, "net.onnx", *rest)
         assert (outcome.code, "'net.data'" in outcome.err) == (2, True)
+
+
+def test_only_a_bundle_with_a_tail_needs_more_than_numpy(hasi):
+    onnx.save(detector().model(), "net.onnx")
+    compiled(hasi, "images.npz")
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "numba", "onnx", "PIL", "scipy"]))
+import numpy as np
+from hasi.model.int8.host import own_outputs
+from scheduler.bundle import load_bundle
+model = load_bundle("net").deployment.model
+print([values.max() for values in own_outputs(model, np.zeros(model.output_scale.size)).values()] == [0.5, 0])
+"""
+    environment = os.environ | {"PYTHONPATH": str(Path(api.__file__).parents[1])}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "True\n"

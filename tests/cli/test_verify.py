@@ -142,3 +142,9 @@ def test_the_detectors_pass_needs_a_profile_and_says_how_to_make_one(hasi):
     outcome = hasi("verify", *COMMON, "--sparsity", "adaptive")
     assert outcome.code == 2
     assert "hasi calibrate" in outcome.err
+
+
+@pytest.mark.parametrize("block", ["decoder", "normalisations", "rounded"])
+def test_resampling_normalisation_and_qdq_networks_match(hasi, block):
+    onnx.save(to_onnx(BLOCKS[block]), "net.onnx")
+    verified(hasi, *COMMON, "--sparsity", "0.5")

@@ -7,7 +7,7 @@ import numpy as np
 
 from hasi.api.deployment.profiles import NoProfileError, ProfileSource, deploy, deploy_uncalibrated
 from hasi.api.models import Model
-from hasi.data.arrays import for_inputs
+from hasi.data.arrays import for_inputs, holds_arrays
 from hasi.data.dataset import ImageSet, Sample, load_images
 from hasi.data.images import SAMPLE_PHOTO
 from hasi.data.preprocess import Pixels
@@ -50,7 +50,8 @@ def prepare(
 ) -> Inference:
     """Deploys the model for one image.
 
-    Only a classifier under `adaptive` needs a profile. Where there is none, the image gives the int8 ranges.
+    Only a classifier of pictures under `adaptive` needs a profile. Where there is none, the image gives the
+    int8 ranges.
     """
     sparsity, images = parse_sparsity(sparsity), load_images(image) if image else _stand_in(model)
     images = for_inputs(images, model.graph.inputs, model.graph.input_shape) if image else images
@@ -58,7 +59,10 @@ def prepare(
         raise InputError(f"{image} holds {len(images)} images; name one, or use 'hasi detect' for many")
     if method not in METHODS:
         raise InputError(f"unknown method {method!r}: name {', '.join(METHODS)}")
-    picture, judges = images.samples[0].read(), sparsity == "adaptive" and bool(model.scores)
+    picture, judges = (
+        images.samples[0].read(),
+        sparsity == "adaptive" and bool(model.scores) and model.takes_pictures and not holds_arrays(images),
+    )
     deployment, detector = None, None
     if model.scores or profile:
         try:
@@ -77,7 +81,7 @@ def prepare(
 
 def _stand_in(model: Model) -> ImageSet:
     """Returns the sample photo, or random pixels for an input that no photo can be fitted to."""
-    if model.preprocessing.takes_photos and len(model.graph.inputs) < 2:
+    if model.takes_pictures and not model.preprocessing.is_strip:
         return ImageSet(SAMPLE_PHOTO.name, load_images(SAMPLE_PHOTO).samples)
     channels, height, width = model.preprocessing.shape
     pixels = np.random.default_rng(0).integers(0, 256, (height, width, channels), np.uint8)
