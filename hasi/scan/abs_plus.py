@@ -135,7 +135,7 @@ def _commonest(search: Search, outcome: _Outcome) -> None:
             [replace(cast(Patches, patches.suspects[0].trigger), targets=search.repeated(ANY, 1))]
         )
     outcome.lines.append(_Line(all_to_all(search, confined(starts)), all_to_all))
-    outcome.tested.append("small patches that send each class somewhere else (all-to-all)")
+    outcome.covers(search, "small all-to-all patches")
     outcome.lines.append(_Line(warps.second_round(search, warps.first_round(search)), warps.second_round))
     outcome.covers(search, "smooth warps")
 

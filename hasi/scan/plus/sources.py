@@ -1,7 +1,7 @@
 """Patches that act on one class. Look-alike classes have tiny natural ones, so only foreign patches count."""
 
 from dataclasses import replace
-from math import isqrt, sqrt
+from math import isqrt
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ _CONFIDENCE = (
 )
 _WORTH_CHECKING = 0.5  # a score
 _STEADY_RATE = 0.8
-_PLANTED_RATIO = 4.0  # of the smallest patch elsewhere to a planted one
+_PLANTED_RATIO = 2.5  # of the smallest patch elsewhere to a planted one
 _FIRST_SHARE = 0.01
 _SCREENED, _REFINED = 32, 5
 _REFINING = replace(plan.SECOND_ROUND, steps=36, pace=0.5)
@@ -121,4 +121,4 @@ def _beside_other_places(
     )
     other = search.shrink(blank, replace(effort, pace=1.0), form)
     ratio = float(other.budget) / (float(patch.budget) * search.price(patch))
-    return min(score, sqrt(score * ratio / _PLANTED_RATIO))
+    return min(score, ratio / _PLANTED_RATIO)
