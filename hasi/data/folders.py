@@ -136,7 +136,8 @@ def _from_tables(tables: list[Path], images: list[Path]) -> tuple[dict[Path, Lab
     def spelling(path: Path) -> str:
         return unicodedata.normalize("NFC", str(path))  # macOS stores an accent apart from its letter
 
-    known, labels, problem = {spelling(path): path for path in images} if tables else {}, {}, ""
+    known = {spelling(path): path for path in images} if tables else {}
+    labels, problem = dict[Path, Label](), ""
     for table in tables:
         is_list, before = table.name.lower() != _TABLE, len(labels)
         try:

@@ -67,6 +67,8 @@ def scores_of(graph: Graph) -> Scores | None:
         return None
     if _holds_probabilities(graph, tensor):
         return Scores.PROBABILITIES
+    if _joins_probabilities(graph, tensor):
+        return None
     if first := next((node.op for node in reversed(ending) if not node.op.only_reshapes), None):
         return Scores.SIGMOIDS if first == _SIGMOID else Scores.LOGITS
     return Scores.LOGITS if prod(graph.shapes[tensor]) > 1 else None
@@ -74,6 +76,18 @@ def scores_of(graph: Graph) -> Scores | None:
 
 def _is_vector(shape: ops.Shape) -> bool:
     return prod(shape) == max(shape)
+
+
+def _joins_probabilities(graph: Graph, tensor: str) -> bool:
+    """Says whether it sets a sigmoid or a softmax beside plain numbers, as a confidence beside a box."""
+    reached, joined = {tensor: False}, False  # by tensor, whether a Concat lies between it and the result
+    for node in reversed(graph.nodes):
+        if node.name not in reached:
+            continue
+        joined |= reached[node.name] and node.op in (ops.Softmax(), _SIGMOID)
+        if node.op.moves_values or node.op.kind in ("affine", "quantise"):
+            reached |= dict.fromkeys(node.inputs, reached[node.name] or isinstance(node.op, ops.Concat))
+    return joined
 
 
 def _holds_probabilities(graph: Graph, tensor: str) -> bool:

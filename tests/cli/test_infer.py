@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto
 
 import hasi as api
-from tests.model.onnx_sketch import Sketch, detector, run_all
+from tests.model.onnx_sketch import Sketch, detector, run, run_all
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (24, 8, 8, 3), np.uint8)
 INPUTS = np.float32(PICTURES.transpose(0, 3, 1, 2) / 255)
@@ -160,3 +160,25 @@ print([values.max() for values in own_outputs(model, np.zeros(model.output_scale
 """
     environment = os.environ | {"PYTHONPATH": str(Path(api.__file__).parents[1])}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "True\n"
+
+
+def test_a_confidence_beside_a_box_keeps_its_precision(hasi):
+    sketch = Sketch(shape=(1, 3, 8, 8)).then("Flatten")
+    flat = sketch.last
+    confidence = sketch.node("Sigmoid", sketch.node("MatMul", flat, WEIGHTS(192, 1) / 10))
+    sketch.node("Concat", confidence, sketch.node("MatMul", flat, 300 * WEIGHTS(192, 4)), axis=1)
+    onnx.save(sketch.model(), "net.onnx")
+    (found,) = inferred(hasi, "net.onnx", "images.npz")[0].values()
+    exact = np.concatenate([run(sketch.model(), image[None]) for image in INPUTS])
+    assert abs(found - exact)[:, 0].max() < 0.02
+
+
+def test_a_large_output_does_not_hide_a_ruined_small_one(hasi):
+    sketch = Sketch(shape=(1, 3, 8, 8))
+    image = sketch.last
+    large = sketch.node("Conv", image, 1000 * WEIGHTS(4, 3, 3, 3))
+    raised = sketch.node("Relu", sketch.node("Conv", image, WEIGHTS(4, 3, 3, 3), np.full(4, 1e4, np.float32)))
+    small = sketch.node("Conv", raised, np.float32([1, -1, 1, -1]).reshape(1, 4, 1, 1))
+    onnx.save(sketch.model(large, small), "net.onnx")
+    outcome = hasi("calibrate", "net.onnx", "--images", "images.npz", "-o", "net.json")
+    assert (outcome.code, "of its variance" in outcome.err) == (3, True)

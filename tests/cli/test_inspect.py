@@ -59,7 +59,8 @@ def test_a_topology_lists_every_row_and_names_those_that_do_not_fit(hasi, tmp_pa
     assert "input_buffer_bytes" in hasi("inspect", path, "--hardware", "tiny").out
 
 
-def test_a_profile_shows_the_activation_that_calibration_moved_to_the_host(hasi):
+def test_a_profile_shows_the_activation_that_calibration_moved_to_the_host(hasi, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     save_onnx(two_layers(SILU, [0.01, 30] * 4), "net.onnx")
     np.savez("images.npz", images=np.random.default_rng(0).integers(0, 256, (32, 6, 8, 3), np.uint8))
     assert hasi("calibrate", "net.onnx", "--images", "images.npz", "-o", "net.json").code == 0

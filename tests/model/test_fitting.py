@@ -7,7 +7,7 @@ import torch
 from hasi.data.preprocess import Preprocessing
 from hasi.model import ops
 from hasi.model.floating import FloatExecutor
-from hasi.model.graph import GraphBuilder
+from hasi.model.graph import INPUT, GraphBuilder
 from hasi.model.int8.arithmetic import Element
 from hasi.model.int8.host import dequantise_output, quantise_input
 from hasi.model.int8.refinement import PLAIN, Refinement, gain, level
@@ -154,3 +154,21 @@ def test_a_relu6_channel_that_few_images_excite_does_not_narrow_the_others():
     images[0, 1] = 6
     choice = fit_quantisation(graph, images)
     assert error(graph, quantise(graph, choice.ranges, choice.refinement), images) < 0.01
+
+
+@pytest.mark.parametrize("value", [20.0, -20.0])
+def test_a_pads_constant_is_within_the_range(value):
+    rng = np.random.default_rng(0)
+    graph = chain(
+        SHAPE, a=conv(rng, 4, 3), relu=RELU, pad=ops.Pad((1, 1, 1, 1), value=value), b=conv(rng, 4, 4)
+    )
+    assert error(graph, fitted(graph)[0]) < 0.05
+
+
+def test_an_input_joined_to_larger_features_keeps_its_precision():
+    rng, net = np.random.default_rng(0), GraphBuilder("skip", SHAPE)
+    first, last = conv(rng, 3, 3), conv(rng, 4, 6)
+    net.add("first", replace(first, weight=100 * first.weight))
+    net.add("join", ops.Concat(), INPUT, net.add("relu", RELU))
+    net.add("last", replace(last, weight=last.weight / np.float32([1, 1, 1, 100, 100, 100])[:, None, None]))
+    assert error(net.build(), fitted(net.build())[0]) < 0.05

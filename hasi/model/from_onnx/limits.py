@@ -11,6 +11,9 @@ MAX_OPERATIONS = 2**40  # multiply-adds and pooled values; VGG16 has 15 billion
 MAX_CONSTANT_VALUES = 2**29  # VGG16's largest matrix has 103 million
 MAX_PORTS = 1000  # inputs, or outputs
 MAX_TAIL_VALUES = 2**28  # that the nodes of a tail make for one image
+MAX_RESIZE_PROBES = 2**23  # finding an antialiased Resize's weights takes the square of its shrinking
+MAX_HOST_PRODUCTS = 2**30  # multiply-adds of a matrix product on constants or in a tail
+MAX_BOX_PAIRS = 2**22  # that one non-maximum suppression may compare
 MAX_RESIZED_SIDE = 2**16
 MAX_IMPORT_BYTES = 2**32  # constants, their copies and tables of positions; VGG16 takes a quarter
 

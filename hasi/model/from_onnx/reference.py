@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from math import ceil
+from math import ceil, prod
 
 import numpy as np
 import onnx
@@ -107,10 +107,27 @@ def evaluator(node: onnx.NodeProto, opset: int) -> "onnx.reference.ReferenceEval
     )
 
 
+def _check_work(node: onnx.NodeProto, inputs: list, types: Sequence[TypeProto]) -> None:
+    """Refuses the ops whose work can far exceed the size of their inputs and results."""
+    if node.op_type in ("MatMul", "Gemm") and (shape := known_shape(types[0])) is not None:
+        transposed = any(each.name == "transA" and each.i for each in node.attribute)
+        work, limit = prod(shape) * inputs[0].shape[0 if transposed else -1], limits.MAX_HOST_PRODUCTS
+    elif node.op_type == "NonMaxSuppression":
+        _, scores, most, _, least = inputs + [None] * (5 - len(inputs))
+        candidates = np.count_nonzero(scores > (-np.inf if least is None else least.item()), axis=-1)
+        work = int((candidates * np.minimum(candidates, 0 if most is None else most.item())).sum())
+        limit = limits.MAX_BOX_PAIRS
+    else:
+        return
+    if work > limit:
+        raise ValueError(f"it takes {work:,} steps, past the limit of {limit:,}")
+
+
 def run(
     node: onnx.NodeProto, inputs: dict[str, np.ndarray], opset: int, types: Sequence[TypeProto] = ()
 ) -> list[np.ndarray]:
     """Returns the results, in the `types` from `infer`: NumPy's promotions can leave them wider."""
+    _check_work(node, [inputs.get(name) for name in node.input], types)
     results = list(map(np.asarray, evaluator(node, opset).run(None, inputs)))
     for index, kind in enumerate(types):
         if element := kind.tensor_type.elem_type:

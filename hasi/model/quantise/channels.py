@@ -77,20 +77,31 @@ def find_channels(graph: Graph, unsigned_input: bool = False) -> Channels:
     alone = (sizes[ties] == 1) & (ties != FIXED)
     splittable = {node.name for node in tables if alone[ids[node.name]].all()}
     ties = _joined(count, equal + [(ids[node.name], FIXED) for node in tables if node.name not in splittable])
-    stored = [INPUT, *(n.name for n in graph.nodes if n.name not in unstored and not n.op.moves_values)]
+    stored = [INPUT, *(n.name for n in graph.nodes if n.name not in unstored and _adds_values(graph, n))]
     return Channels({name: ties[each] for name, each in ids.items()}, stored, tables, splittable, pools)
+
+
+def _adds_values(graph: Graph, node: Node) -> bool:
+    """Says whether its range must hold any value that its inputs lack. A max pool's padding may saturate."""
+    if isinstance(node.op, ops.Pad) and node.op.value:
+        return node.op.value > 0 or not all(
+            isinstance(each.op, ops.MaxPool) for each in graph.readers(node.name)
+        )
+    return not node.op.moves_values
 
 
 def with_rescalers(graph: Graph, tensors: Collection[str]) -> Graph:
     """Frees these tensors from their ties, by a copy for the readers that cannot take any gains."""
-    nodes = []
+
+    def copies(name: str) -> list[Node]:
+        ones = np.ones(graph.shapes[name][0], np.float32) if name in tensors else None
+        return [] if ones is None else [Node(name + RESCALED, ops.Affine(ones, 0 * ones), (name,))]
+
+    nodes = copies(INPUT)
     for node in graph.nodes:
         if not isinstance(node.op, _TAKES_ANY_GAINS):
             node = replace(node, inputs=tuple(name + RESCALED * (name in tensors) for name in node.inputs))
-        nodes.append(node)
-        if node.name in tensors:
-            ones = np.ones(graph.shapes[node.name][0], np.float32)
-            nodes.append(Node(node.name + RESCALED, ops.Affine(ones, 0 * ones), (node.name,)))
+        nodes += [node, *copies(node.name)]
     read = {name for node in nodes for name in node.inputs}
     return replace(
         graph, nodes=tuple(node for node in nodes if node.name in read or node.name in graph.shapes)

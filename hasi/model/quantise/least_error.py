@@ -38,7 +38,7 @@ class Choice:
     ranges: Mapping[str, float]
     refinement: Refinement = PLAIN
     noise: Mapping[str, float] = field(default_factory=dict)  # by tensor, its predicted share of the variance
-    hindered: tuple[str, ...] = ()  # activations that would gain from several tables, if their ties let them
+    hindered: tuple[str, ...] = ()  # tensors that would gain from scales of their own, if their ties let them
 
     def noisiest(self, count: int = 3) -> str:
         """Names the layers that cause most of the noise, with their shares of it."""
@@ -99,8 +99,12 @@ class _Chooser:
         self.levels = {name: level(gains[ties]) for name, ties in channels.ties.items()}
         for name in set(graph.shapes) - {name for group, _ in groups for name in group}:
             del self.levels[name]  # it is never stored, or its table sets it below
+        input_peak = max(map(abs, input_bounds))
         for group, members in groups:
-            self.ranges |= dict.fromkeys(group, self._shared_range(members, max(map(abs, input_bounds))))
+            self.ranges |= dict.fromkeys(group, self._shared_range(members, input_peak))
+            joined = any(isinstance(self._nodes[name].op, ops.Concat) for name in set(group) - {INPUT})
+            if INPUT in group and joined and self.ranges[INPUT] > 2 * input_peak:
+                self.hindered.append(INPUT)
         for node in channels.tables:
             self._place_table_input(node, choices[node.name])
 

@@ -28,8 +28,7 @@ BOUNDED = ("clip", "sigmoid", "hard_sigmoid", "tanh", "softsign", "erf")
 # also count as larger, by a power of the ratio of its highest peak to the peak at this rank from the top.
 TAIL_RANK, TAIL_POWER, MAX_STRETCH_BINS = 1 / 16, 0.75, 2 << BIN_BITS
 # A detector's class channels wake rarely and are its largest. Stretched that far, they would leave the
-# weights
-# that read every other channel only a few steps.
+# weights that read every other channel only a few steps.
 DETECTOR_STRETCH_BINS = 1 << BIN_BITS - 1
 
 Images = Sequence[NDArray[np.float32]]  # the model's (channels, height, width) inputs

@@ -158,3 +158,18 @@ def test_weights_that_were_exported_as_inputs_are_synthetic_and_seeded():
     assert ("'w'" in first.missing_weights, scores_of(first), first.input_shape) == (True, None, (3, 9, 11))
     assert first.nodes[0].op.weight.all()
     assert first.sha256 == second.sha256
+
+
+def test_work_far_beyond_the_size_of_its_result_is_refused():
+    sketch = late("Exp").then("ReduceMax", keepdims=0)
+    one = sketch.last
+    boxes, scores = (sketch.node("Expand", one, shape) for shape in ([1, 9999, 4], [1, 1, 9999]))
+    sketch.node("NonMaxSuppression", boxes, scores, [9999])
+    graph = import_model(sketch.model(), "net")
+    with pytest.raises(InputError, match="99,980,001 steps"):
+        float_outputs(graph, np.ones(graph.input_shape, np.float32))
+    sketch = late("Relu")
+    features, square = sketch.last, sketch.node("Expand", np.float32([1]), [2000, 2000])
+    sketch.node("Mul", features, sketch.node("ReduceMax", sketch.node("MatMul", square, square), keepdims=0))
+    with pytest.raises(InputError, match="8,000,000,000 steps"):
+        import_model(sketch.model(), "net")

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from hasi.errors import InputError
 from hasi.model import ops
 from hasi.model.from_onnx.importer import import_model
 from hasi.model.onnx_export import to_onnx
@@ -136,3 +137,13 @@ def test_a_normalisation_is_one_op_and_an_affine(sketch, groups, by_pixel, tmp_p
     assert (graph.nodes[1].op.groups, graph.nodes[1].op.by_pixel) == (groups, by_pixel)
     onnx.checker.check_model(exported := to_onnx(graph))
     assert kinds(import_model(exported, "again")) == kinds(graph)
+
+
+def test_an_old_resize_rounds_each_axis_its_own_way(tmp_path):
+    check(Sketch(opset=10).then("Resize", scales(1.5, 0.7), mode="nearest"), tmp_path)
+
+
+def test_a_resize_that_would_take_gigabytes_to_work_out_is_refused():
+    wide = Sketch(opset=18).then("Resize", "", "", [1, 3, 1, 4096])
+    with pytest.raises(InputError, match="past the limit"):
+        import_model(wide.then("Resize", "", "", [1, 3, 1, 2], mode="cubic", antialias=1).model(), "net")
