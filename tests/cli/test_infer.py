@@ -163,7 +163,7 @@ print([values.max() for values in own_outputs(model, np.zeros(model.output_scale
 
 
 def test_a_confidence_beside_a_box_keeps_its_precision(hasi):
-    sketch = Sketch(shape=(1, 3, 8, 8)).then("Flatten")
+    sketch = Sketch((3, 8, 8)).then("Flatten")
     flat = sketch.last
     confidence = sketch.node("Sigmoid", sketch.node("MatMul", flat, WEIGHTS(192, 1) / 10))
     sketch.node("Concat", confidence, sketch.node("MatMul", flat, 300 * WEIGHTS(192, 4)), axis=1)
@@ -174,11 +174,12 @@ def test_a_confidence_beside_a_box_keeps_its_precision(hasi):
 
 
 def test_a_large_output_does_not_hide_a_ruined_small_one(hasi):
-    sketch = Sketch(shape=(1, 3, 8, 8))
+    sketch = Sketch((3, 8, 8))
     image = sketch.last
     large = sketch.node("Conv", image, 1000 * WEIGHTS(4, 3, 3, 3))
     raised = sketch.node("Relu", sketch.node("Conv", image, WEIGHTS(4, 3, 3, 3), np.full(4, 1e4, np.float32)))
     small = sketch.node("Conv", raised, np.float32([1, -1, 1, -1]).reshape(1, 4, 1, 1))
-    onnx.save(sketch.model(large, small), "net.onnx")
+    sketch.results = [large, small]
+    onnx.save(sketch.model(), "net.onnx")
     outcome = hasi("calibrate", "net.onnx", "--images", "images.npz", "-o", "net.json")
     assert (outcome.code, "of its variance" in outcome.err) == (3, True)

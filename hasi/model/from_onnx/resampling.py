@@ -12,7 +12,6 @@ from hasi.model.from_onnx.call import Call, Converter
 from hasi.model.from_onnx.layers import also_1d, stated_window
 from hasi.model.from_onnx.views import UnsupportedError, View
 
-_BY_SCALE = "by_scale"  # before opset 11, an axis that shrinks rounds up, and any other down
 _RESIZE_OPSET = 19
 _MODE = "coordinate_transformation_mode"
 _RESIZE_ATTRIBUTES = ("mode", _MODE, "nearest_mode", "cubic_coeff_a", "exclude_outside", "antialias")
@@ -47,8 +46,6 @@ def _interpolation(size: int, axis: int, settings: dict[str, Any]) -> ops.Interp
         inputs["scales"] = np.array([1, settings["scales"][axis]], np.float32)
     names = [name if name in inputs else "" for name in ("x", "roi", "scales", "sizes")]
     attributes = {name: settings[name] for name in _RESIZE_ATTRIBUTES if name in settings}
-    if attributes.get("nearest_mode") == _BY_SCALE:
-        attributes["nearest_mode"] = "ceil" if settings["scales"][axis] < 1 else "floor"
     (result,) = reference.run(helper.make_node("Resize", names, ["y"], **attributes), inputs, _RESIZE_OPSET)
     weights, moments = np.split(result.T, 2, axis=1)
     weights = np.where(abs(weights) > 1e-9, weights, 0)
@@ -85,7 +82,15 @@ def _resize(call: Call) -> View:
     settings["sizes" if sizes else "scales"] = tuple(wanted[axis] for axis in sides)
     if old:
         mode = "linear" if get("mode") == "bilinear" else get("mode", "nearest")
-        settings |= {"mode": mode, _MODE: "asymmetric", "nearest_mode": _BY_SCALE}
+        if mode == "nearest" and min(scales) < 1 < max(scales):  # each axis would round its own way
+            raise UnsupportedError(
+                "before opset 11, shrinking one axis and stretching another is not supported"
+            )
+        settings |= {
+            "mode": mode,
+            _MODE: "asymmetric",
+            "nearest_mode": "ceil" if min(scales) < 1 else "floor",
+        }
     elif get(_MODE) == "tf_half_pixel_for_nn" and get("nearest_mode") == "floor":  # dropped in opset 13
         settings |= {_MODE: "half_pixel", "nearest_mode": "round_prefer_ceil"}
     elif get(_MODE) == "tf_crop_and_resize":

@@ -139,8 +139,9 @@ def test_a_normalisation_is_one_op_and_an_affine(sketch, groups, by_pixel, tmp_p
     assert kinds(import_model(exported, "again")) == kinds(graph)
 
 
-def test_an_old_resize_rounds_each_axis_its_own_way(tmp_path):
-    check(Sketch(opset=10).then("Resize", scales(1.5, 0.7), mode="nearest"), tmp_path)
+def test_an_old_resize_whose_axes_round_differently_is_refused():
+    with pytest.raises(InputError, match="shrinking one axis and stretching another"):
+        import_model(Sketch(opset=10).then("Resize", scales(1.5, 0.7), mode="nearest").model(), "net")
 
 
 def test_a_resize_that_would_take_gigabytes_to_work_out_is_refused():
