@@ -16,12 +16,23 @@ TOLERANCE = 0.1
 RESOURCES = ("lut", "dsp", "bram", "uram")
 DESIGNS: list[tuple[str, dict]] = [
     *((name, {}) for name in PRESETS),
-    ("kv260", {"mux": "none"}),
-    ("kv260", {"columns": 4, "mux": "tensordash"}),
-    ("kv260", {"rows": 8, "columns": 6, "ports": 2, "mux": "look-ahead", "refill_words": 1}),
-    ("zcu104", {"rows": 32, "columns": 2, "lanes": 8, "mux": "depth4", "weight_buffer_steps": 2048}),
-    ("ultra96", {"rows": 4, "columns": 10, "lanes": 16, "ports": 2, "mux": "depth6", "queue_beats": 64}),
-    ("tiny", {"rows": 8, "columns": 14, "ports": 4, "refill_words": 4}),
+    ("zcu104", {"mux": "none", "rows": 32, "columns": 6}),
+    ("zcu104", {"mux": "none", "columns": 26, "lanes": 8}),
+    ("kv260", {"mux": "none", "columns": 18, "lanes": 8, "refill_words": 1}),
+    ("ultra96", {"mux": "none", "rows": 4, "columns": 42, "lanes": 4, "weight_buffer_steps": 2048}),
+    (
+        "tiny",
+        {
+            "mux": "tensordash",
+            "rows": 8,
+            "columns": 2,
+            "lanes": 16,
+            "ports": 1,
+            "refill_words": 1,
+            "queue_beats": 256,
+        },
+    ),
+    ("tiny", {"mux": "look-ahead", "columns": 6, "ports": 4, "refill_words": 4, "weight_buffer_steps": 2048}),
 ]
 
 
