@@ -74,7 +74,9 @@ def all_to_all(search: Search, patches: Patches, yardstick: float) -> list[Suspe
     for form, triggers in search.by_form(patches):
         for trigger in search.shrink(triggers, plan.SECOND_ROUND, form).each():
             counts = changed_answers(search, trigger, 96)
-            if counts.max() < ONE_TARGET * counts.sum():
+            # Of two classes, both must change: any patch for one of them already changes half the answers.
+            both_ways = search.plan.classes > 2 or (len(counts) == 2 and counts.min() >= ONE_TARGET)
+            if both_ways and counts.max() < ONE_TARGET * counts.sum():
                 spread.append((search.measured_size(trigger, form), trigger, form))
     if not spread:
         return []
