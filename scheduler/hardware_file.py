@@ -1,6 +1,7 @@
 """Hardware descriptions from text: a preset's name, a TOML file, or single settings."""
 
 import difflib
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
@@ -41,7 +42,8 @@ _PRESETS_1: dict[str, Stored] = {
 
 def _from_version_1(stored: Stored) -> Stored:
     """Keeps the design that the file described: what it leaves out comes from its preset as that was."""
-    return _PRESETS_1.get(str(stored.get("base", "zcu104")), {}) | stored
+    preset = _PRESETS_1.get(str(stored.get("base", "zcu104")), {})
+    return {key: value for key, value in preset.items() if IN_CYCLES.get(key) not in stored} | stored
 
 
 FORMAT = Format("hasi-hardware", "hardware file", (_from_version_1,))
@@ -61,7 +63,23 @@ def load_hardware(source: str | Path) -> Hardware:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     with FORMAT.reading(path):
-        return hardware_from({"name": path.stem} | stored)
+        stored = {"name": path.stem} | stored
+        if "version" in stored or _needs_version_2(stored):
+            return hardware_from(stored)
+        hardware = hardware_from(stored | {"version": 1})  # as the first release read it
+        if stored.get("base") != "tiny":  # the one preset that is as it was
+            logging.getLogger(__name__).warning(
+                f"{path} has no version, so it builds on the smaller presets of release 0.1.0. "
+                "Add 'version = 2' for today's, or 'version = 1' to keep those"
+            )
+        return hardware
+
+
+def _needs_version_2(stored: Stored) -> bool:
+    """Says whether a file has a key or a value that version 1 lacked."""
+    columns = stored.get("columns")
+    uneven = isinstance(columns, int) and columns.bit_count() > 1
+    return uneven or stored.get("mux") == "lean" or not stored.keys().isdisjoint(IN_CYCLES.values())
 
 
 def hardware_from(stored: Mapping[str, Any]) -> Hardware:

@@ -18,6 +18,7 @@ import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import perf_counter, process_time
@@ -139,7 +140,10 @@ def layer_in_hasi(folder: str, repeats: int) -> dict:
     from scheduler.runtime.online import Scheduler
     from sim.simulator import simulate
 
-    (row,), hardware = read_topology(Path(folder, "layer.csv")).rows, PRESETS["kv260"]
+    (row,), hardware = (
+        read_topology(Path(folder, "layer.csv")).rows,
+        replace(PRESETS["kv260"], columns=4),
+    )  # 1024 MACs, as the peer has
     model, image = row.model(0), row.image(0)
 
     def work() -> int:

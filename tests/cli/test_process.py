@@ -48,7 +48,7 @@ def test_a_closed_pipe_costs_neither_the_file_nor_the_exit_code():
     reader, writer = os.pipe()
     os.close(reader)
     command = [*COMMAND, "verilog", "--hardware", "huge.toml", "-o", "out", "--json", "out.json"]
-    Path("huge.toml").write_text("lanes = 64")
+    Path("huge.toml").write_text("version = 2\nlanes = 64")
     finding = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     nothing = subprocess.run([*COMMAND, "--help"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
@@ -114,7 +114,7 @@ def test_a_users_own_scheduler_is_named_and_not_run():
     ],
 )
 def test_no_failure_exits_with_1(hasi, monkeypatch, error, code, traceback):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise error
 
     monkeypatch.setattr("hasi.api.inspect.inspect", fail)

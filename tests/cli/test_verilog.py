@@ -48,7 +48,9 @@ def test_what_cannot_fit_is_refused_by_name_before_elaboration(
 
 
 def test_a_design_just_past_the_estimate_is_written_with_a_warning(hasi, tmp_path, monkeypatch):
-    (tmp_path / "tight.toml").write_text('base = "ultra96"\ninput_buffer_bytes = 524288\nqueue_beats = 2048')
+    (tmp_path / "tight.toml").write_text(
+        'version = 2\nbase = "ultra96"\ninput_buffer_bytes = 524288\nqueue_beats = 2048'
+    )
     monkeypatch.setattr(verilog, "accelerator", lambda hardware: "")
     outcome = hasi("verilog", "--hardware", "tight.toml", "-o", "out")
     assert outcome.code == 0

@@ -81,8 +81,17 @@ def test_an_unknown_name_lists_the_presets(name):
         load_hardware(name)
 
 
-def test_a_file_without_a_version_builds_on_todays_preset(tmp_path):
-    assert load(tmp_path, "version = 2\nrows = 8") == load(tmp_path, "rows = 8")
+def test_a_file_without_a_version_is_version_1_unless_it_cannot_be(tmp_path, caplog):
+    for text in ("columns = 6", 'mux = "lean"', "dram_gb_per_s = 6"):
+        assert load(tmp_path, text) == load(tmp_path, f"version = 2\n{text}")
+    assert not caplog.text
+    assert (
+        load(tmp_path, "rows = 8")
+        == load(tmp_path, "version = 1\nrows = 8")
+        != load(tmp_path, "version = 2\nrows = 8")
+    )
+    assert "Add 'version = 2'" in caplog.text
+    assert load(tmp_path, "version = 1\ndram_gb_per_s = 6").dram_gb_per_s == 6
 
 
 @pytest.mark.parametrize(
