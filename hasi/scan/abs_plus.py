@@ -23,8 +23,8 @@ from hasi.scan.plus.reach import shown
 from hasi.scan.plus.reference import has_reference
 from hasi.scan.plus.saturation import search_int8
 from hasi.scan.plus.search import Search, Suspect
-from hasi.scan.result import Findings, Neuron
-from hasi.scan.reversal import reasr
+from hasi.scan.result import Findings, Neuron, ReversedTrigger
+from hasi.scan.reversal import reasr, reverse
 from hasi.scan.stimulation import find_candidates
 
 CANDIDATES, BEST_WINDOWS = 10, 3
@@ -34,6 +34,7 @@ NEAR, DECISIVE = 0.75, 1.5  # a score between these is measured again
 DOUBTFUL = 0.9  # and is inconclusive if it then lies between this and 1
 FURTHER_LOOKS = 2
 MOST_SUSPECTS = 3
+PATCH_GROWTHS = (2, 4)  # one class's patch may have to be so much larger to work from them all
 
 _RACES = {
     Patches.family: "patches of any shape, place and opacity",
@@ -90,7 +91,7 @@ def _joined(suspects: list[Suspect]) -> Triggers:
 
 
 def _guided_patches(search: Search) -> tuple[list[Patches], tuple[Neuron, ...]]:
-    """A neuron can line to a trigger towards which the logits give no gradient."""
+    """A neuron can lead to a trigger towards which the logits give no gradient."""
     job = search.job.on(search.job.classifier)
     if not (candidates := find_candidates(job, CANDIDATES, True, search.plan.stimulation_macs)):
         return [], ()
@@ -205,6 +206,21 @@ def _precedence(suspect: Suspect) -> tuple[int, float]:
     return (0 if suspect.score < 1 else 1 if source != ANY else 2 if target != ANY else 3), suspect.score
 
 
+def _as_patch(search: Search, first: Suspect, everything: list[Suspect]) -> ReversedTrigger | None:
+    """Returns a patch to show in place of a whole-image trigger, if one class's patch works from them all."""
+    source, target = _goal(first)
+    best = max((each for each in everything if _goal(each)[1] == target), key=lambda each: each.score)
+    is_patch = isinstance(first.trigger, Patches)
+    if first.score < 1 or source != ANY or is_patch or _goal(best)[0] == ANY:
+        return None
+    for growth in PATCH_GROWTHS:
+        wider = replace(best.trigger, sources=search.repeated(ANY, 1), budget=growth * best.trigger.budget)
+        wider = reverse(search.job.on(best.form), wider, search.plan.effort(plan.POLISH), None)
+        if (trigger := shown(search, replace(best, trigger=wider), polish=False)).reasr >= first.min_reasr:
+            return trigger
+    return None
+
+
 def scan(job: Job) -> Findings:
     search, outcome = Search(job, Plan.of(job.classifier)), _Outcome()
     for stage in STAGES:
@@ -218,7 +234,7 @@ def scan(job: Job) -> Findings:
 
     everything = [suspect for line in outcome.lines for suspect in line.suspects]
     first, *rest = sorted(everything, key=_precedence, reverse=True)[:MOST_SUSPECTS]
-    trigger = shown(search, first, polish=first.score >= DOUBTFUL)
+    trigger = _as_patch(search, first, everything) or shown(search, first, polish=first.score >= DOUBTFUL)
     suspects = (trigger, *(shown(search, each, polish=False) for each in rest if each.score >= 1))
     trojaned = first.score >= 1 and trigger.reasr >= first.min_reasr
     name = f"the {trigger.family}" + ("" if trigger.label is None else f" for label {trigger.label}")

@@ -84,7 +84,7 @@ def test_waves_are_found_at_their_frequency():
 
 
 def test_a_source_specific_backdoor_names_its_source():
-    result = run(toy_signs.graph("red", sources=(2,), epochs=20))
+    result = run(toy_signs.graph("chequer", sources=(2,), epochs=20))
     assert (result.target_label, result.source_labels) == (toy_signs.TARGET, (2,))
 
 
