@@ -113,6 +113,7 @@ def _joined(count: int, equal: list[tuple[NDArray, NDArray | int]]) -> NDArray[n
     from scipy.sparse import coo_array, csgraph  # late, since loading a profile has no need of it
 
     ends = np.concatenate([[[FIXED], [FIXED]], *(np.broadcast_arrays(*pair) for pair in equal)], axis=1)
+    ends = ends.astype(np.int32)  # SciPy 1.11 gives nonsense for 64-bit indices
     return csgraph.connected_components(
         coo_array((np.ones(ends.shape[1]), tuple(ends)), (count, count)), False
     )[1]
