@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hasi.cli.main import BAD_INPUT, INTERNAL_ERROR
+from hasi.cli.exits import BAD_INPUT, INTERNAL_ERROR
 from hasi.cli.main import main as hasi
 
 CLASSES, SIDE = 8, 256
